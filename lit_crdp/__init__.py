@@ -1,0 +1,31 @@
+"""Train, attack and certify randomized defences for image classifiers."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that the command line answers before torch is imported.
+_HOMES = {
+    "Adversarial": "defenses",
+    "CRDP": "defenses",
+    "Committee": "classifiers",
+    "Mixture": "classifiers",
+    "Noise": "noise",
+    "Noisy": "classifiers",
+    "PGD": "attacks",
+    "Standard": "defenses",
+    "WeightNoisy": "classifiers",
+    "analyze": "analysis",
+    "certified_radius": "certification",
+    "certify": "certification",
+    "load": "experiment",
+    "robust_accuracy": "attacks",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

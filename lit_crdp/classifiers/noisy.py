@@ -1,0 +1,68 @@
+"""Noise on the input or after the first layer."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from lit_crdp.classifiers.base import Classifier
+from lit_crdp.networks.first_layer import FirstLayer
+from lit_crdp.networks.sensitivity import Sensitivity
+from lit_crdp.noise import Guarantee, Noise
+from lit_crdp.threat import PIXELS, per_row
+
+
+class Noisy(Classifier):
+    """A network under fresh noise for each row of each call, in evaluation mode too.
+
+    After the first layer, the noise's scale is multiplied by that layer's current sensitivity, so larger
+    weights bring more noise and the network cannot outgrow it (Lecuyer et al. 2019).
+    """
+
+    def __init__(self, network: nn.Module, noise: Noise) -> None:
+        super().__init__()
+        self.network, self.noise = network, noise
+        self._first_layer = FirstLayer(network) if noise.placement == "first_layer" else None
+
+    @property
+    def float32_parts(self) -> list[nn.Module]:
+        return self._first_layer.layers(self.network) if self._first_layer else []
+
+    def extra_repr(self) -> str:
+        return repr(self.noise)
+
+    def prepare(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        centre, scale, _ = self._centre_and_scale(inputs)
+        return centre, per_row(scale.to(centre.dtype).expand(len(centre)), centre)
+
+    def draw(self, *prepared: Tensor) -> Tensor:
+        noisy = self.perturb(*prepared)
+        return self._first_layer.apply_rest(self.network, noisy) if self._first_layer else self.network(noisy)
+
+    def perturb(self, centre: Tensor, scale: Tensor) -> Tensor:
+        """One noisy copy of each prepared row."""
+        noisy = torch.addcmul(centre, self.noise.distribution.sample(centre), scale)
+        return noisy.clamp(*PIXELS) if self.noise.clamp else noisy
+
+    @torch.no_grad()
+    def guarantee(self, example: Tensor) -> Guarantee:
+        _, scale, sensitivity = self._centre_and_scale(example[:1])
+        bounds = {norm: bound.item() for norm, bound in sensitivity._asdict().items()}
+        return Guarantee(self.noise.kind, scale.item(), bounds, self.noise.privacy_delta)
+
+    def _centre_and_scale(self, inputs: Tensor) -> tuple[Tensor, Tensor, Sensitivity]:
+        centre = inputs.to(torch.promote_types(inputs.dtype, torch.float32))
+        if self._first_layer:
+            with torch.autocast(inputs.device.type, enabled=False):
+                centre, sensitivity = self._first_layer.apply(self.network, centre)
+        else:
+            one = torch.ones((), dtype=torch.float64, device=inputs.device)
+            sensitivity = Sensitivity(one, one)
+        if self.noise.kind == "laplace" and self.noise.calibration_norm == "l2":
+            stretch = torch.minimum(
+                math.sqrt(inputs.shape[1:].numel()) * sensitivity.l1,
+                math.sqrt(centre.shape[1:].numel()) * sensitivity.l2,
+            )
+        else:
+            stretch = getattr(sensitivity, self.noise.distribution.norm)
+        return centre, stretch * self.noise.scale, sensitivity

@@ -1,0 +1,6 @@
+"""How networks are run: modes, random streams, precision, memory layout and CUDA graphs."""
+
+from lit_crdp.execution.fast import PRECISIONS, FastModel, native_precision
+from lit_crdp.execution.state import derive_seed, device_of, evaluating, seeded
+
+__all__ = ["PRECISIONS", "FastModel", "derive_seed", "device_of", "evaluating", "native_precision", "seeded"]

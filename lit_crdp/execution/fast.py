@@ -1,0 +1,134 @@
+"""Run any network with reduced precision and channels-last weights, without changing it."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from itertools import chain
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from lit_crdp.errors import check_choice
+from lit_crdp.execution.graphs import Outputs, Replayer
+from lit_crdp.execution.state import seeded
+
+PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+_FEWEST_WEIGHTS_WORTH_TUNING = 20_000
+_PROBE_ROWS = 16
+_MOST_ROUNDING = 0.02  # of the typical distance between a row's highest and lowest logit
+
+
+def native_precision(device: torch.device, gradients: bool = True) -> str:
+    """The reduced precision that the hardware computes in. Gradients would underflow in float16."""
+    if device.type == "cuda":
+        if not gradients:
+            return "float16"
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+    return "bfloat16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
+
+
+@dataclass
+class _Tuning:
+    """Copies of a model's convolution and linear weights, in the form that runs fastest."""
+
+    precision: str
+    weights: dict[str, Tensor]
+    replayer: Replayer = field(default_factory=Replayer)
+
+    def run(self, model: nn.Module, *inputs: Tensor) -> Tensor:
+        reduced = self.precision != "float32"
+        with torch.autocast(inputs[0].device.type, getattr(torch, self.precision), enabled=reduced):
+            logits = functional_call(model, self.weights, inputs) if self.weights else model(*inputs)
+        return logits.float() if reduced else logits
+
+
+_TUNINGS: WeakKeyDictionary[nn.Module, tuple[Hashable, _Tuning]] = WeakKeyDictionary()
+
+
+class FastModel:
+    """A model as it is now, as a fast function from inputs to logits. Use it in evaluation mode.
+
+    Gradients reach the inputs. With `precision="auto"`, reduced precision is used where the hardware has it
+    and the logits of `example` agree with float32. A module keeps submodules in float32 by listing them
+    in its attribute `float32_parts`.
+    """
+
+    def __init__(
+        self, model: nn.Module, *example: Tensor, precision: str = "auto", gradients: bool = True
+    ) -> None:
+        precision = check_choice("precision", precision, PRECISIONS)
+        key = (precision, gradients, example[0].shape[1:], example[0].device, _fingerprint(model))
+        known_key, tuning = _TUNINGS.get(model, (None, None))
+        if tuning is None or known_key != key:
+            tuning = _tune(model, [value[:_PROBE_ROWS] for value in example], precision, gradients)
+            _TUNINGS[model] = key, tuning
+        elif tuning.weights:
+            # In place, so that graphs captured earlier see the current weights.
+            current = dict(model.named_parameters())
+            torch._foreach_copy_(
+                [*tuning.weights.values()], [current[name].detach() for name in tuning.weights]
+            )
+        self.model, self.precision, self._tuning = model, tuning.precision, tuning
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return self._tuning.run(self.model, *inputs)
+
+    def replay(self, key: Hashable, function: Callable[..., Outputs], *inputs: Tensor) -> Outputs:
+        """`function(*inputs)`, from a CUDA graph where it can be. `key` names all else that it depends on."""
+        return self._tuning.replayer(key, function, *inputs)
+
+
+def _fingerprint(model: nn.Module) -> Hashable:
+    """Everything that a captured graph takes for granted: where tensors are, and plain attributes."""
+    parts: list[Hashable] = []
+    for module in model.modules():
+        parts.append(id(module))
+        for value in chain(module._parameters.values(), module._buffers.values(), vars(module).values()):
+            if isinstance(value, Tensor):
+                parts.append(value.data_ptr())
+            elif isinstance(value, int | float | str):
+                parts.append(value)
+    return tuple(parts)
+
+
+@torch.no_grad()
+def _tune(model: nn.Module, example: list[Tensor], precision: str, gradients: bool) -> _Tuning:
+    device, automatic = example[0].device, precision == "auto"
+    plain = _Tuning("float32" if automatic else precision, {})
+    small = sum(weight.numel() for weight in model.parameters()) < _FEWEST_WEIGHTS_WORTH_TUNING
+    if example[0].dtype != torch.float32 or (small and automatic):
+        return plain
+
+    def probe(tuning: _Tuning) -> Tensor:
+        with seeded(device, "probe"):
+            return tuning.run(model, *example)
+
+    exact = probe(plain)
+    tolerance = _MOST_ROUNDING * (exact.amax(-1) - exact.amin(-1)).mean()
+    for candidate in [native_precision(device, gradients), "float32"] if automatic else [precision]:
+        for layout in (torch.channels_last, torch.contiguous_format):
+            tuning = _Tuning(candidate, _converted_weights(model, candidate, layout))
+            try:
+                logits = probe(tuning)
+            except RuntimeError:  # such as `view` on a channels-last tensor, or a TorchScript module
+                continue
+            if not automatic or (logits - exact).abs().max() <= tolerance:
+                return tuning
+    return plain
+
+
+def _converted_weights(model: nn.Module, precision: str, layout: torch.memory_format) -> dict[str, Tensor]:
+    parts = chain.from_iterable(getattr(module, "float32_parts", ()) for module in model.modules())
+    kept = {weight for part in parts for weight in part.parameters()}
+    layers = [module for module in model.modules() if type(module) in (nn.Conv2d, nn.Linear)]
+    converted = {weight for layer in layers for weight in layer.parameters(recurse=False)}
+    return {
+        name: weight.detach().to(
+            dtype=torch.float32 if weight in kept else getattr(torch, precision),
+            memory_format=layout if weight.ndim == 4 else torch.preserve_format,
+            copy=True,
+        )
+        for name, weight in model.named_parameters()
+        if weight in converted
+    }

@@ -1,0 +1,81 @@
+"""CUDA graphs: replay a function's kernels without the cost of launching each one."""
+
+import pickle
+import random
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Outputs = tuple[Tensor, ...]
+_MOST_GRAPHS = 8
+
+
+@dataclass
+class _Graph:
+    graph: torch.cuda.CUDAGraph
+    inputs: Outputs
+    outputs: Outputs
+
+    def __call__(self, *inputs: Tensor) -> Outputs:
+        for slot, value in zip(self.inputs, inputs, strict=True):
+            slot.copy_(value)
+        self.graph.replay()
+        return tuple(output.clone() for output in self.outputs)
+
+
+class Replayer:
+    """Runs a function plainly the first time that it meets a key and input shapes, and as a graph after that.
+
+    The function must depend only on its key, its inputs and tensors that stay in place. Functions that wait
+    for the device or draw random numbers on the host always run plainly, as does everything on a CPU.
+    """
+
+    def __init__(self) -> None:
+        self._capturable: dict[Hashable, bool] = {}
+        self._graphs: dict[Hashable, _Graph] = {}
+
+    def __call__(self, key: Hashable, function: Callable[..., Outputs], *inputs: Tensor) -> Outputs:
+        if not inputs[0].is_cuda or torch.cuda.is_current_stream_capturing():
+            return function(*inputs)
+        key = (key, *((value.shape, value.dtype) for value in inputs))
+        with torch.cuda.device(inputs[0].device):
+            if key not in self._capturable:
+                return self._rehearse(key, function, inputs)
+            if self._capturable[key] and key not in self._graphs:
+                self._capture(key, function, inputs)
+            return self._graphs.get(key, function)(*inputs)
+
+    def _rehearse(self, key: Hashable, function: Callable[..., Outputs], inputs: Outputs) -> Outputs:
+        """Run once, which warms the kernels up, and note whether a graph would do the same."""
+        host_state, mode = _host_random_state(), torch.cuda.get_sync_debug_mode()
+        self._capturable[key] = False
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            outputs = function(*inputs)
+            self._capturable[key] = _host_random_state() == host_state
+            return outputs
+        except RuntimeError as error:
+            if "synchronizing" not in str(error):
+                raise
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+        return function(*inputs)
+
+    def _capture(self, key: Hashable, function: Callable[..., Outputs], inputs: Outputs) -> None:
+        if len(self._graphs) == _MOST_GRAPHS:
+            del self._graphs[next(iter(self._graphs))]
+        graph, slots = torch.cuda.CUDAGraph(), tuple(value.clone() for value in inputs)
+        try:
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                outputs = function(*slots)
+        except RuntimeError:
+            self._capturable[key] = False
+        else:
+            self._graphs[key] = _Graph(graph, slots, outputs)
+
+
+def _host_random_state() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))

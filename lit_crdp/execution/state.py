@@ -1,0 +1,44 @@
+"""Borrow a model's mode and torch's random state, and give them back unchanged."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import blake2b
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+
+def device_of(model: nn.Module, inputs: Tensor) -> torch.device:
+    """Where the model's weights are, or where the inputs are if it has none."""
+    return next(chain(model.parameters(), model.buffers()), inputs).device
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode. Afterwards each submodule has its own earlier mode again."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def derive_seed(*keys: int | str) -> int:
+    """A seed of its own for each tuple of keys."""
+    return int.from_bytes(blake2b("/".join(map(str, keys)).encode(), digest_size=7).digest())
+
+
+@contextmanager
+def seeded(device: torch.device, *keys: int | str) -> Iterator[None]:
+    """Draw from the random stream that `keys` name, on the CPU and on `device`."""
+    seed = derive_seed(*keys)
+    accelerators = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"):
+        torch.default_generator.manual_seed(seed)
+        for accelerator in accelerators:
+            state = torch.Generator(accelerator).manual_seed(seed).get_state()
+            torch.get_device_module(accelerator).set_rng_state(state, accelerator)
+        yield

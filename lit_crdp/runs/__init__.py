@@ -1,0 +1,29 @@
+"""The run folder, which is the whole record of a run."""
+
+from lit_crdp.runs.evaluation import Evaluation
+from lit_crdp.runs.files import (
+    FORMAT_VERSION,
+    atomic,
+    check_format,
+    fingerprint,
+    read_json,
+    read_table,
+    write_json,
+    write_table,
+    write_text,
+)
+from lit_crdp.runs.folder import RunFolder
+
+__all__ = [
+    "FORMAT_VERSION",
+    "Evaluation",
+    "RunFolder",
+    "atomic",
+    "check_format",
+    "fingerprint",
+    "read_json",
+    "read_table",
+    "write_json",
+    "write_table",
+    "write_text",
+]

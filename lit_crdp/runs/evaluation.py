@@ -1,0 +1,66 @@
+"""One evaluation of a trained run: its settings, one row for each image, and a summary."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from lit_crdp.runs.files import read_json, read_table, write_json, write_table
+
+ROW_FILES = {
+    "accuracy": "predictions.csv",
+    "analysis": "analysis.csv",
+    "attack": "attacks.csv",
+    "certify": "certificates.csv",
+}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A folder under `evaluations/`. Groups of rows are saved as they finish; the summary comes last."""
+
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def kind(self) -> str:
+        return self.name.split("-")[0]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return read_json(self.path / "settings.json")
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / "summary.json").exists()
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return read_json(self.path / "summary.json")
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        return read_table(self.path / ROW_FILES[self.kind])
+
+    def has_group(self, group: int) -> bool:
+        return self._group_path(group).exists()
+
+    def save_group(self, group: int, rows: pd.DataFrame) -> None:
+        write_table(self._group_path(group), rows)
+
+    def merged_groups(self, groups: int) -> pd.DataFrame:
+        return pd.concat([read_table(self._group_path(group)) for group in range(groups)], ignore_index=True)
+
+    def finish(self, rows: pd.DataFrame, summary: Mapping[str, Any]) -> None:
+        write_table(self.path / ROW_FILES[self.kind], rows)
+        write_json(self.path / "summary.json", summary)
+        shutil.rmtree(self.path / "groups", ignore_errors=True)
+
+    def _group_path(self, group: int) -> Path:
+        return self.path / "groups" / f"{group}.csv"
