@@ -51,7 +51,7 @@ class PGD:
     def perturb(
         self, model: nn.Module, images: Tensor, targets: Tensor, precision: str, strength: float = 1.0
     ) -> Tensor:
-        """The attack as training calls it: no checks, no wait for the device, radius and step times `strength`."""
+        """For training: no checks and no wait for the device. `strength` scales the radius and the step."""
         draws = self.draws if is_randomized(model) else 1
         step_size = self.step_size or 2.5 * self.radius / max(self.steps, 1)
         norm, loss = get_norm(self.norm), LOSSES[self.loss]

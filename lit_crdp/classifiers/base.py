@@ -31,7 +31,7 @@ class Classifier(nn.Module, ABC):
 
     @abstractmethod
     def guarantee(self, example: Tensor) -> Guarantee:
-        """The guarantee for inputs shaped like the batch `example`. Raises NotCertifiable if there is none."""
+        """The guarantee for inputs shaped like the batch `example`, or a NotCertifiable error."""
 
 
 def _has(model: nn.Module, trait: str) -> bool:

@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from lit_crdp.classifiers.base import Classifier
 from lit_crdp.errors import NotCertifiable, UserError
+from lit_crdp.execution import substituted
 from lit_crdp.noise import Guarantee, Noise
 
 
@@ -26,10 +26,11 @@ class WeightNoisy(Classifier):
 
     def draw(self, *prepared: Tensor) -> Tensor:
         weights = {
-            name: torch.add(weight, self.noise.distribution.sample(weight), alpha=self.noise.scale)
-            for name, weight in self.network.named_parameters()
+            weight: torch.add(weight, self.noise.distribution.sample(weight), alpha=self.noise.scale)
+            for weight in self.network.parameters()
         }
-        return functional_call(self.network, weights, prepared)
+        with substituted(self.network, weights):
+            return self.network(*prepared)
 
     def guarantee(self, example: Tensor) -> Guarantee:
         raise NotCertifiable("Weight noise gives no certificate. Measure it with `attack` or `analyze`.")

@@ -1,6 +1,15 @@
 """How networks are run: modes, random streams, precision, memory layout and CUDA graphs."""
 
 from lit_crdp.execution.fast import PRECISIONS, FastModel, native_precision
-from lit_crdp.execution.state import derive_seed, device_of, evaluating, seeded
+from lit_crdp.execution.state import derive_seed, device_of, evaluating, seeded, substituted
 
-__all__ = ["PRECISIONS", "FastModel", "derive_seed", "device_of", "evaluating", "native_precision", "seeded"]
+__all__ = [
+    "PRECISIONS",
+    "FastModel",
+    "derive_seed",
+    "device_of",
+    "evaluating",
+    "native_precision",
+    "seeded",
+    "substituted",
+]

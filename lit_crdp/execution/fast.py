@@ -7,11 +7,10 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from lit_crdp.errors import check_choice
 from lit_crdp.execution.graphs import Outputs, Replayer
-from lit_crdp.execution.state import seeded
+from lit_crdp.execution.state import seeded, substituted
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 _FEWEST_WEIGHTS_WORTH_TUNING = 20_000
@@ -33,13 +32,14 @@ class _Tuning:
     """Copies of a model's convolution and linear weights, in the form that runs fastest."""
 
     precision: str
-    weights: dict[str, Tensor]
+    weights: dict[Tensor, Tensor]
     replayer: Replayer = field(default_factory=Replayer)
 
     def run(self, model: nn.Module, *inputs: Tensor) -> Tensor:
         reduced = self.precision != "float32"
-        with torch.autocast(inputs[0].device.type, getattr(torch, self.precision), enabled=reduced):
-            logits = functional_call(model, self.weights, inputs) if self.weights else model(*inputs)
+        autocast = torch.autocast(inputs[0].device.type, getattr(torch, self.precision), enabled=reduced)
+        with autocast, substituted(model, self.weights):
+            logits = model(*inputs)
         return logits.float() if reduced else logits
 
 
@@ -65,10 +65,8 @@ class FastModel:
             _TUNINGS[model] = key, tuning
         elif tuning.weights:
             # In place, so that graphs captured earlier see the current weights.
-            current = dict(model.named_parameters())
-            torch._foreach_copy_(
-                [*tuning.weights.values()], [current[name].detach() for name in tuning.weights]
-            )
+            with torch.no_grad():
+                torch._foreach_copy_(list(tuning.weights.values()), list(tuning.weights))
         self.model, self.precision, self._tuning = model, tuning.precision, tuning
 
     def __call__(self, *inputs: Tensor) -> Tensor:
@@ -111,24 +109,24 @@ def _tune(model: nn.Module, example: list[Tensor], precision: str, gradients: bo
             tuning = _Tuning(candidate, _converted_weights(model, candidate, layout))
             try:
                 logits = probe(tuning)
-            except RuntimeError:  # such as `view` on a channels-last tensor, or a TorchScript module
+            except RuntimeError:  # such as `view` on a channels-last tensor
                 continue
             if not automatic or (logits - exact).abs().max() <= tolerance:
                 return tuning
     return plain
 
 
-def _converted_weights(model: nn.Module, precision: str, layout: torch.memory_format) -> dict[str, Tensor]:
+def _converted_weights(model: nn.Module, precision: str, layout: torch.memory_format) -> dict[Tensor, Tensor]:
     parts = chain.from_iterable(getattr(module, "float32_parts", ()) for module in model.modules())
     kept = {weight for part in parts for weight in part.parameters()}
     layers = [module for module in model.modules() if type(module) in (nn.Conv2d, nn.Linear)]
     converted = {weight for layer in layers for weight in layer.parameters(recurse=False)}
     return {
-        name: weight.detach().to(
+        weight: weight.detach().to(
             dtype=torch.float32 if weight in kept else getattr(torch, precision),
             memory_format=layout if weight.ndim == 4 else torch.preserve_format,
             copy=True,
         )
-        for name, weight in model.named_parameters()
+        for weight in model.parameters()
         if weight in converted
     }

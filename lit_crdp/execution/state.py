@@ -1,6 +1,6 @@
-"""Borrow a model's mode and torch's random state, and give them back unchanged."""
+"""Borrow a model's mode and weights, and torch's random state, and give them back unchanged."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import blake2b
 from itertools import chain
@@ -24,6 +24,27 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for module, training in modes:
             module.training = training
+
+
+@contextmanager
+def substituted(model: nn.Module, substitutes: Mapping[Tensor, Tensor]) -> Iterator[None]:
+    """Run the model with other tensors in place of some of its parameters.
+
+    torch's functional_call does the same, but leaves its substitutes in a module that is used twice.
+    """
+    places = [
+        (module, name, weight)
+        for module in model.modules()
+        for name, weight in module._parameters.items()
+        if weight in substitutes
+    ]
+    try:
+        for module, name, weight in places:
+            module._parameters[name] = substitutes[weight]  # type: ignore[assignment]
+        yield
+    finally:
+        for module, name, weight in places:
+            module._parameters[name] = weight
 
 
 def derive_seed(*keys: int | str) -> int:

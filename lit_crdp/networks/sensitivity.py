@@ -50,8 +50,8 @@ def convolution_sensitivity(
 ) -> Sensitivity:
     """For a zero-padded convolution and the evaluation-mode batch norm after it.
 
-    A stride becomes more input channels. The result is part of a circular convolution on a grid large enough
-    not to wrap around, whose singular values are those of the kernel's Fourier transform (Sedghi et al. 2019).
+    A stride becomes more input channels. The result is part of a circular convolution on a grid too large
+    to wrap around, whose singular values are those of the kernel's Fourier transform (Sedghi et al. 2019).
     """
     kernel = layer.weight.double()
     if batch_norm is not None:
