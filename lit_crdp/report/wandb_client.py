@@ -1,0 +1,79 @@
+"""The W&B client, set up to upload nothing private and to wait for a bounded time. Imported on first use."""
+
+import os
+import shlex
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from threading import Thread
+from typing import Any, TypeVar
+
+from lit_crdp.errors import UserError
+
+PROJECT = "lit-crdp"
+RUN_RECORD = "wandb.json"
+T = TypeVar("T")
+
+
+def within(seconds: float, call: Callable[[], T]) -> T:
+    """The result of `call`, or a TimeoutError. Several of the client's requests have no limit of their own."""
+    result: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(call())
+        except Exception as error:
+            result.set_exception(error)
+
+    # An executor's thread would be joined at exit, which is the wait that this avoids.
+    Thread(target=work, daemon=True).start()
+    return result.result(seconds)
+
+
+def reason(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") or "no answer in time"
+
+
+def sync_command(path: Path) -> str:
+    return shlex.join(["wandb", "sync", os.path.relpath(path)])
+
+
+def _client() -> Any:
+    # The only switch for the client's crash reports, which it sends even from an offline run.
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    return wandb
+
+
+def require_login() -> None:
+    """Look for credentials without a prompt or a request."""
+    host = _client().setup().settings.base_url
+    from wandb.sdk.lib.wbauth import authenticate_session
+
+    if not authenticate_session(host=host, source="lit_crdp", prompt=False, update_session=False):
+        raise UserError("not logged in: run `wandb login`")
+
+
+def start_run(timeout: float, mode: str, **options: Any) -> Any:
+    """A new W&B run. Its mode is passed, since setting it in the environment would change later runs too."""
+    wandb = _client()
+    settings = wandb.Settings(
+        init_timeout=timeout,
+        finish_timeout=timeout,
+        finish_timeout_raises=True,
+        silent=True,
+        # The command line, the console and the host's name may hold passwords or give away a cluster.
+        console="off",
+        host="lit-crdp",
+        disable_git=True,
+        save_code=False,
+        x_save_requirements=False,
+        x_disable_meta=True,
+        x_disable_machine_info=True,
+        # System statistics ask a cloud metadata address which machine this is.
+        x_disable_stats=True,
+        x_stats_coreweave_metadata_base_url="http://127.0.0.1:9",
+    )
+    resume = "allow" if mode == "online" else None
+    return wandb.init(mode=mode, reinit="create_new", resume=resume, settings=settings, **options)
