@@ -1,11 +1,13 @@
 """How networks are run: modes, random streams, precision, memory layout and CUDA graphs."""
 
+from lit_crdp.execution.batches import batch_rows
 from lit_crdp.execution.fast import PRECISIONS, FastModel, native_precision
 from lit_crdp.execution.state import derive_seed, device_of, evaluating, seeded, substituted
 
 __all__ = [
     "PRECISIONS",
     "FastModel",
+    "batch_rows",
     "derive_seed",
     "device_of",
     "evaluating",

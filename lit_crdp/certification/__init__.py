@@ -1,0 +1,18 @@
+"""Monte Carlo certification, which bounds robust accuracy from below."""
+
+from lit_crdp.certification.certificates import Certificates, Draws, is_certified, scored_radius
+from lit_crdp.certification.certifier import Certifier, certify, group_size
+from lit_crdp.certification.radius import certified_radius
+from lit_crdp.certification.settings import Certification
+
+__all__ = [
+    "Certificates",
+    "Certification",
+    "Certifier",
+    "Draws",
+    "certified_radius",
+    "certify",
+    "group_size",
+    "is_certified",
+    "scored_radius",
+]

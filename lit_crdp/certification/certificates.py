@@ -1,0 +1,202 @@
+"""The result of a certification: what was drawn, and what follows from it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_crdp.certification.radius import RadiusRule
+from lit_crdp.certification.settings import Certification
+from lit_crdp.errors import UserError
+from lit_crdp.intervals import Share
+from lit_crdp.noise import Guarantee
+from lit_crdp.voting import ABSTAIN, decide
+
+_FIXED_BY_DRAWING = ("samples", "scores", "precision", "batch_size", "stop_early")
+
+
+def is_certified(prediction: Tensor, radius: Tensor, labels: Tensor, at: float) -> Tensor:
+    """Answered, right, and certified at least this far. NaN never counts, not even at zero."""
+    return (prediction == labels) & (radius >= at)
+
+
+def scored_radius(prediction: Tensor, radius: Tensor, labels: Tensor) -> Tensor:
+    """Each image's part in the average certified radius: zero unless it is certified and right."""
+    return torch.where(is_certified(prediction, radius, labels, 0), radius, 0)
+
+
+def vote_of(counts: Tensor, settings: Certification) -> Tensor:
+    return decide(counts.double() / counts.sum(1, keepdim=True), *settings.vote_rule)
+
+
+def class_to_certify(selection_counts: Tensor, settings: Certification) -> Tensor:
+    return (
+        selection_counts.argmax(1) if settings.positive_class is None else vote_of(selection_counts, settings)
+    )
+
+
+@dataclass(frozen=True)
+class Draws:
+    """All that sampling found. The tensors have one row for each image."""
+
+    counts: Tensor
+    selection_counts: Tensor
+    single_draw: Tensor  # the answer of one further draw
+    decided_radius: Tensor | None  # after early stopping: the largest asked radius certified, or NaN
+    selected_for: tuple[float | None, int | None]  # the vote that the selection draws made clear
+    guarantee: Guarantee
+    dimension: int
+    precision: str
+    abstains: bool  # whether the last column counts the base classifier's abstentions
+
+    @classmethod
+    def joined(cls, parts: Sequence["Draws"]) -> "Draws":
+        names = [name for name, value in vars(parts[0]).items() if isinstance(value, Tensor)]
+        rows: dict[str, Any] = {name: torch.cat([getattr(part, name) for part in parts]) for name in names}
+        return replace(parts[0], **rows)
+
+
+@dataclass(frozen=True)
+class Certificates:
+    """An answer and a radius for each image. Labels only score them."""
+
+    draws: Draws
+    settings: Certification
+    labels: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.draws.counts)
+
+    @property
+    def counts(self) -> Tensor:
+        return self.draws.counts
+
+    @property
+    def samples(self) -> Tensor:
+        return self.counts.sum(1)
+
+    @property
+    def precision(self) -> str:
+        return self.draws.precision
+
+    @property
+    def stopped_early(self) -> bool:
+        return self.draws.decided_radius is not None
+
+    @property
+    def norm(self) -> str:
+        return self._rule.norm
+
+    @property
+    def bound(self) -> str:
+        return self.settings.bound_in_force
+
+    @cached_property
+    def vote(self) -> Tensor:
+        """The vote's estimated answer, whether or not it is certified."""
+        counts = self.counts if self._vote_changed else self.draws.selection_counts
+        return self._as_answers(vote_of(counts, self.settings))
+
+    @cached_property
+    def radius(self) -> Tensor:
+        """In `norm`; NaN without a certificate. After early stopping, the largest asked radius certified."""
+        radius = self.draws.decided_radius
+        if radius is None:
+            level = self.settings.failure_probability / (2 if self._chosen_on_counts else 1)
+            radius = torch.from_numpy(self._rule.certified(self.counts.numpy(), self._classes.numpy(), level))
+        return radius.masked_fill(self._as_answers(self._classes) == ABSTAIN, math.nan)
+
+    @cached_property
+    def prediction(self) -> Tensor:
+        """-1 for an abstention. Early stopping never tests for one, so there the vote stands."""
+        return torch.where(self.radius.isnan(), self.vote if self.stopped_early else ABSTAIN, self._classes)
+
+    def accuracy(self, radius: float) -> float:
+        """Certified accuracy at `radius`."""
+        if self.stopped_early and radius not in (self.settings.radii or ()):
+            raise UserError(f"Sampling stopped once radii {self.settings.radii} were decided, not {radius}.")
+        return _mean(is_certified(self.prediction, self.radius, self._labels, radius))
+
+    def interval(self, radius: float) -> Share:
+        """Certified accuracy at `radius`, with its image count and 95% interval."""
+        return Share.of(self.accuracy(radius), len(self))
+
+    def safe_share(self, radius: float) -> float:
+        """The share of images on which no wrong answer can be forced within `radius`; an abstention may be."""
+        alpha, positive_class = self.settings.vote_rule
+        if alpha is None or alpha <= 0.5 or positive_class is not None:
+            return self.accuracy(radius)
+        self._require_fixed_samples()
+        # No other class can exceed alpha while the right one stays above 1 - alpha.
+        shares = torch.stack([self.counts[torch.arange(len(self)), self._labels], self.samples], dim=1)
+        shares[:, 1] -= shares[:, 0]
+        rule = replace(
+            self._rule, settings=replace(self.settings, vote_threshold=1 - alpha, positive_class=0)
+        )
+        safe = rule.certified(shares.numpy(), np.zeros(len(self), int), self.settings.failure_probability)
+        return float((safe >= radius).mean())
+
+    @property
+    def vote_accuracy(self) -> float:
+        return _mean(self.vote == self._labels)
+
+    @property
+    def single_draw_accuracy(self) -> float:
+        return _mean(self.draws.single_draw == self._labels)
+
+    @property
+    def average_radius(self) -> float | None:
+        return (
+            None if self.stopped_early else _mean(scored_radius(self.prediction, self.radius, self._labels))
+        )
+
+    @property
+    def abstention_rate(self) -> float | None:
+        return None if self.stopped_early else _mean(self.prediction == ABSTAIN)
+
+    def reread(self, **changes: Any) -> "Certificates":
+        """The same counts under another norm, bound, vote or failure probability, with no new passes."""
+        self._require_fixed_samples()
+        for name in set(changes).intersection(_FIXED_BY_DRAWING):
+            raise UserError(f"Another value of {name} takes fresh samples.")
+        return replace(self, settings=replace(self.settings, **changes))
+
+    def _require_fixed_samples(self) -> None:
+        if self.stopped_early:
+            raise UserError("Counts that stopped early answer no new question. Certify with stop_early off.")
+
+    @property
+    def _rule(self) -> RadiusRule:
+        return RadiusRule(self.draws.guarantee, self.settings, self.draws.dimension)
+
+    @property
+    def _vote_changed(self) -> bool:
+        return self.settings.vote_rule != self.draws.selected_for
+
+    @property
+    def _chosen_on_counts(self) -> bool:
+        """A new binary threshold picks its class on the counts themselves, which halves the level."""
+        return self._vote_changed and self.settings.positive_class is not None
+
+    @cached_property
+    def _classes(self) -> Tensor:
+        counts = self.counts if self._chosen_on_counts else self.draws.selection_counts
+        return class_to_certify(counts, self.settings)
+
+    @property
+    def _labels(self) -> Tensor:
+        if self.labels is None:
+            raise UserError("An accuracy needs labels: pass them to certify.")
+        return self.labels
+
+    def _as_answers(self, columns: Tensor) -> Tensor:
+        return columns.masked_fill(self.draws.abstains & (columns == self.counts.shape[1] - 1), ABSTAIN)
+
+
+def _mean(values: Tensor) -> float:
+    return values.double().mean().item()

@@ -1,0 +1,96 @@
+"""Certify images: choose each class on a few draws, then bound its probability on fresh ones."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_crdp.certification.certificates import Certificates, Draws, class_to_certify
+from lit_crdp.certification.radius import RadiusRule
+from lit_crdp.certification.sampling import Sampler
+from lit_crdp.certification.sequential import decide_radii, selection_counts
+from lit_crdp.certification.settings import Certification
+from lit_crdp.classifiers import Classifier, abstains, guarantee_of
+from lit_crdp.errors import UserError
+from lit_crdp.execution import device_of, evaluating, seeded
+from lit_crdp.threat import PIXELS, Box, check_inputs
+
+
+def group_size(device: torch.device) -> int:
+    """Images that share a random stream. Groups are the unit of saving and of sharding."""
+    return 32 if device.type == "cpu" else 256
+
+
+class Certifier:
+    """Certifies groups of images for a model with the weights that it has now."""
+
+    def __init__(self, model: nn.Module, example: Tensor, settings: Certification, seed: int) -> None:
+        self.model, self.settings, self.seed = model, settings, seed
+        self.device = device_of(model, example)
+        example = example[: group_size(torch.device("cpu"))].to(self.device)
+        with torch.no_grad(), evaluating(model), seeded(self.device, seed, "prepare"):
+            self.rule = RadiusRule(guarantee_of(model, example), settings, example[0].numel())
+            self.sampler = Sampler(cast(Classifier, model), example, settings)
+        self.classes = self.sampler.classes - abstains(model)
+
+    @torch.no_grad()
+    def draw(
+        self, images: Tensor, group: int, progress: Callable[[float], None] = lambda images: None
+    ) -> Draws:
+        settings, everyone, decided = self.settings, np.arange(len(images)), None
+        with evaluating(self.model):
+            count = partial(self.sampler.count, self.sampler.prepare(images.to(self.device)))
+            with seeded(self.device, self.seed, "select", group):
+                single_draw = torch.from_numpy(count(everyone, 1)).argmax(1)
+                selection = torch.from_numpy(selection_counts(count, len(images), settings))
+            classes = class_to_certify(selection, settings).numpy()
+            # Trying another cap or level on the same stream would be one more look at the same draws.
+            level = str(settings.failure_probability) if settings.stops_early else "fixed"
+            with seeded(self.device, self.seed, "count", settings.samples, level, group):
+                if settings.stops_early:
+                    decided, counts = decide_radii(count, self.rule, classes, self.sampler.classes, progress)
+                else:
+                    counts = count(everyone, settings.samples, progress)
+        return Draws(
+            torch.from_numpy(counts),
+            selection,
+            single_draw,
+            None if decided is None else torch.from_numpy(decided),
+            settings.vote_rule,
+            self.rule.guarantee,
+            self.rule.dimension,
+            self.sampler.precision,
+            abstains(self.model),
+        )
+
+
+def certify(
+    model: nn.Module,
+    images: Tensor,
+    labels: Tensor | None = None,
+    *,
+    seed: int | None = None,
+    box: Box = PIXELS,
+    **settings: Any,
+) -> Certificates:
+    """Certify the vote of a randomized classifier on each image.
+
+    Args:
+        labels: Only used to score the answers.
+        seed: By default, drawn from torch's random state.
+        box: None for inputs that are not pixels.
+        settings: The fields of `Certification`, such as `samples`, `failure_probability` and `radii`.
+    """
+    certification = Certification(**settings)
+    labels = None if labels is None else torch.as_tensor(labels).cpu()
+    check_inputs(images, labels, box)
+    seed = int(torch.randint(2**62, ())) if seed is None else seed
+    certifier = Certifier(model, images, certification, seed)
+    if labels is not None and not 0 <= labels.min() <= labels.max() < certifier.classes:
+        raise UserError(f"Labels must lie between 0 and {certifier.classes - 1}, the network's classes.")
+    groups = images.split(group_size(certifier.device))
+    draws = Draws.joined([certifier.draw(group, number) for number, group in enumerate(groups)])
+    return Certificates(draws, certification, labels)

@@ -1,0 +1,123 @@
+"""From class counts to a certified radius. docs/certificates.md states each formula and its assumptions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lit_crdp.certification.settings import Certification
+from lit_crdp.errors import NotCertifiable, UserError, check_count
+from lit_crdp.intervals import lower_bound, upper_bound
+from lit_crdp.noise import Guarantee, Noise, classic_gaussian_scale
+from lit_crdp.threat import radius_factor
+
+
+def tight_radii(guarantee: Guarantee, top: np.ndarray, floor: np.ndarray) -> dict[str, np.ndarray]:
+    """For each norm, how far the input must move to bring a class probability from `top` down to `floor`.
+
+    Cohen et al. (2019) for Gaussian noise; Yang et al. (2020) for Laplace and uniform noise.
+    """
+    return {
+        norm: guarantee.scale / np.float64(guarantee.sensitivity[norm]) * (quantile(top) - quantile(floor))
+        for norm, quantile in guarantee.distribution.quantiles.items()
+    }
+
+
+def pixeldp_radii(guarantee: Guarantee, top: np.ndarray, runner_up: np.ndarray) -> dict[str, np.ndarray]:
+    """The largest radius at which differential privacy keeps `top` ahead (Lecuyer et al. 2019)."""
+    norm, delta = guarantee.distribution.norm, guarantee.privacy_delta
+    unit = guarantee.scale / np.float64(guarantee.sensitivity[norm])
+    if guarantee.kind == "laplace":
+        return {norm: unit * np.log(top / runner_up) / 2}
+    # The root u of top = u^2 runner_up + (1 + u) delta. The classic mechanism needs ln u <= 1.
+    ratio = 2 * (top - delta) / (delta + np.sqrt(delta**2 + 4 * runner_up * (top - delta)))
+    return {norm: unit * np.minimum(1, np.log(ratio)) / classic_gaussian_scale(1, delta)}
+
+
+@dataclass(frozen=True)
+class RadiusRule:
+    """One vote, bound and norm, for inputs of `dimension` values. Radii are NaN where nothing is certified."""
+
+    guarantee: Guarantee
+    settings: Certification
+    dimension: int
+
+    def __post_init__(self) -> None:
+        if self.settings.bound == "pixeldp" and self.guarantee.kind == "uniform":
+            raise NotCertifiable("The pixeldp bound needs Laplace or Gaussian noise.")
+
+    @property
+    def norm(self) -> str:
+        return self.settings.norm or self.guarantee.distribution.norm
+
+    def certified(self, counts: np.ndarray, classes: np.ndarray, level: float) -> np.ndarray:
+        """Radii that are too large with chance at most `level`, for classes fixed before the counts."""
+        own, rival, samples = _own_and_rival(counts, classes)
+        bound = self.settings.bound_in_force
+        level /= {"one_class": 1, "two_class": 2, "pixeldp": 2 * counts.shape[1]}[bound]
+        runner_up = None if bound == "one_class" else upper_bound(rival, samples, level)
+        return self._radius(lower_bound(own, samples, level), runner_up, classes)
+
+    def plausible(self, counts: np.ndarray, classes: np.ndarray, level: float) -> np.ndarray:
+        """Radii that endless sampling would exceed only with a chance near `level`."""
+        own, rival, samples = _own_and_rival(counts, classes)
+        runner_up = (
+            None if self.settings.bound_in_force == "one_class" else lower_bound(rival, samples, level)
+        )
+        return self._radius(upper_bound(own, samples, level), runner_up, classes)
+
+    def _radius(self, top: np.ndarray, runner_up: np.ndarray | None, classes: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if runner_up is None:
+                radii = tight_radii(self.guarantee, top, self._threshold(classes))
+            elif self.settings.bound == "pixeldp":
+                radii = pixeldp_radii(self.guarantee, top, runner_up)
+            else:  # the two probabilities approach each other, and meet half way
+                radii = {norm: both / 2 for norm, both in tight_radii(self.guarantee, top, runner_up).items()}
+        # All of them follow from the same bounds, so taking the largest costs no failure probability.
+        converted = [radii[norm] * radius_factor(norm, self.norm, self.dimension) for norm in radii]
+        radius = np.max(converted, axis=0)
+        return np.where(radius > 0, radius, np.nan)
+
+    def _threshold(self, classes: np.ndarray) -> np.ndarray:
+        """The probability above which each class stays the answer."""
+        alpha, positive_class = self.settings.vote_rule
+        if alpha is None or positive_class is None:
+            return np.full(len(classes), max(alpha or 0, 0.5))
+        return np.where(classes == positive_class, alpha, 1 - alpha)
+
+
+def _own_and_rival(counts: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    is_own = np.arange(counts.shape[1]) == classes[:, None]
+    return counts[is_own], np.where(is_own, 0, counts).max(1), counts.sum(1)
+
+
+def certified_radius(
+    noise: Noise,
+    counts: Sequence[int],
+    label: int,
+    failure_probability: float = 0.05,
+    bound: str | None = None,
+    vote_threshold: float | None = None,
+    positive_class: int | None = None,
+) -> float | None:
+    """The radius for `label`, in l2 for Gaussian noise and otherwise in l1, or None for an abstention.
+
+    The label and the number of draws must have been fixed before the counts were drawn.
+    """
+    table = np.asarray(counts)
+    if table.ndim != 1 or len(table) < 2 or (table < 0).any() or (table % 1 != 0).any():
+        raise UserError("counts must be whole, non-negative numbers, one for each of at least two classes.")
+    check_count("label", int(label), at_least=0, at_most=len(table) - 1)
+    if noise.calibration_norm not in (None, noise.distribution.norm):
+        raise UserError("The scale of this noise depends on the size of the input: use certify.")
+    settings = Certification(
+        int(table.sum()),
+        failure_probability,
+        bound=bound,
+        vote_threshold=vote_threshold,
+        positive_class=positive_class,
+    )
+    rule = RadiusRule(Guarantee.on_input(noise), settings, dimension=1)
+    (radius,) = rule.certified(table[None], np.array([int(label)]), failure_probability)
+    return None if np.isnan(radius) else float(radius)

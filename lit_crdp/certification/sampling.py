@@ -1,0 +1,80 @@
+"""Count a classifier's answers over many draws, in full batches and in constant memory."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_crdp.certification.settings import Certification
+from lit_crdp.classifiers import Classifier
+from lit_crdp.classifiers.base import check_finite
+from lit_crdp.errors import UserError
+from lit_crdp.execution import FastModel, batch_rows
+from lit_crdp.voting import sample_labels
+
+Prepared = tuple[Tensor, ...]
+
+
+class _Draw(nn.Module):
+    """The part of a classifier that is repeated for every draw."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.classifier = classifier
+
+    def forward(self, *prepared: Tensor) -> Tensor:
+        return self.classifier.draw(*prepared)
+
+
+class Sampler:
+    """Draws from a classifier in evaluation mode, without gradients."""
+
+    def __init__(self, classifier: Classifier, example: Tensor, settings: Certification) -> None:
+        self._classifier, self._soft = classifier, settings.scores == "soft"
+        prepared = self.prepare(example)
+        logits = classifier.draw(*(part[:1] for part in prepared))
+        if logits.ndim != 2 or logits.shape[1] < 2:
+            raise UserError(f"The network must give a logit for each class, not shape {tuple(logits.shape)}.")
+        self.classes = logits.shape[1]
+        self._fast = FastModel(_Draw(classifier), *prepared, precision=settings.precision, gradients=False)
+        self._rows = settings.batch_size or batch_rows(self._fast, *prepared)
+        self.precision = self._fast.precision
+
+    def prepare(self, images: Tensor) -> Prepared:
+        # cuDNN would round the first layer's input to TF32, which no sensitivity bound covers.
+        with torch.backends.cudnn.flags(enabled=False):
+            return self._classifier.prepare(images)
+
+    def count(
+        self,
+        prepared: Prepared,
+        images: np.ndarray,
+        draws: int,
+        progress: Callable[[float], None] = lambda images: None,
+    ) -> np.ndarray:
+        """Class counts of `draws` fresh draws for each of `images`, which are rows of `prepared`."""
+        device, total = prepared[0].device, len(images) * draws
+        chosen = torch.as_tensor(images, device=device)
+        counts = torch.zeros(len(images) * self.classes, dtype=torch.long, device=device)
+        finite = torch.ones((), dtype=torch.bool, device=device)
+        done = 0
+        while done < total:
+            rows = min(self._rows, total - done)
+            # Each new shape costs a GPU more than a few wasted rows do.
+            padded = rows if device.type == "cpu" else min(self._rows, 1 << (rows - 1).bit_length())
+            owners = (torch.arange(done, done + padded, device=device) // draws).clamp_max_(len(images) - 1)
+            try:
+                logits = self._fast(*(part[chosen[owners]] for part in prepared))[:rows]
+            except torch.OutOfMemoryError:
+                if padded == 1:
+                    raise
+                self._rows = padded // 2
+                continue
+            labels = sample_labels(logits) if self._soft else logits.argmax(1)
+            counts.index_add_(0, owners[:rows] * self.classes + labels, torch.ones_like(labels))
+            finite &= logits.isfinite().all()
+            done += rows
+            progress(rows / draws)
+        check_finite(finite)
+        return counts.reshape(len(images), self.classes).cpu().numpy()
