@@ -13,11 +13,13 @@ from lit_crdp.runs.files import (
     write_text,
 )
 from lit_crdp.runs.folder import RunFolder
+from lit_crdp.runs.sweep_folder import SweepFolder
 
 __all__ = [
     "FORMAT_VERSION",
     "Evaluation",
     "RunFolder",
+    "SweepFolder",
     "atomic",
     "check_format",
     "fingerprint",
