@@ -2,5 +2,18 @@
 
 from lit_crdp.networks.coherent import CoherentCNN
 from lit_crdp.networks.preprocessing import Normalize, Resize
+from lit_crdp.networks.registry import NETWORKS, build_network, is_built_in
+from lit_crdp.networks.resnets import ResNet18, SmallResNet
+from lit_crdp.networks.weights import load_weights
 
-__all__ = ["CoherentCNN", "Normalize", "Resize"]
+__all__ = [
+    "NETWORKS",
+    "CoherentCNN",
+    "Normalize",
+    "ResNet18",
+    "Resize",
+    "SmallResNet",
+    "build_network",
+    "is_built_in",
+    "load_weights",
+]

@@ -1,0 +1,21 @@
+"""Data sets as Lightning data modules: pixels in [0, 1], fixed splits, batches cut on the device."""
+
+from lit_crdp.data.datasets import CIFAR10, MNIST, FashionMNIST
+from lit_crdp.data.decoding import read_image
+from lit_crdp.data.folder import ImageFolder
+from lit_crdp.data.images import Images
+from lit_crdp.data.module import SPLITS, ImageData
+
+DATA_MODULES = (MNIST, FashionMNIST, CIFAR10, ImageFolder)
+
+__all__ = [
+    "CIFAR10",
+    "DATA_MODULES",
+    "MNIST",
+    "SPLITS",
+    "FashionMNIST",
+    "ImageData",
+    "ImageFolder",
+    "Images",
+    "read_image",
+]

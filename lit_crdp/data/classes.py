@@ -1,0 +1,49 @@
+"""Turn a data set's classes into those of a task: a subset of them, or two groups."""
+
+import unicodedata
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from lit_crdp.errors import UserError, suggestion
+
+LEFT_OUT = -1
+
+
+def relabelling(
+    names: Sequence[str], classes: Sequence[int | str] | None, positive_classes: Sequence[int | str] | None
+) -> tuple[list[str], Tensor]:
+    """The task's class names, and its label (or LEFT_OUT) for each of the data set's classes."""
+    kept = list(range(len(names))) if classes is None else _find("classes", classes, names)
+    if len(kept) < 2:
+        raise UserError(f"A classifier needs at least two classes, and the data has {len(kept)}.")
+    labels = torch.full((len(names),), LEFT_OUT)
+    if positive_classes is None:
+        labels[kept] = torch.arange(len(kept))
+        return [names[label] for label in kept], labels
+    positive = _find("positive_classes", positive_classes, names)
+    if not set(positive) < set(kept):
+        raise UserError("positive_classes must be some of the classes in use, but not all of them.")
+    labels[kept], labels[positive] = 0, 1
+    negative = [names[label] for label in kept if label not in positive]
+    positive_name = " or ".join(names[label] for label in positive)
+    negative_name = negative[0] if len(negative) == 1 else f"not {positive_name.replace(' or ', ' nor ')}"
+    return [negative_name, positive_name], labels
+
+
+def _find(setting: str, wanted: Sequence[int | str], names: Sequence[str]) -> list[int]:
+    """Labels for names or numbers. Where classes are named by numbers, a number is always a name."""
+    known = {name: label for label, name in enumerate(names)}
+    if not any(name.isdigit() for name in names):
+        known |= {str(label): label for label in range(len(names))}
+    labels: list[int] = []
+    for name in (unicodedata.normalize("NFC", str(entry)) for entry in wanted):
+        if name not in known:
+            listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else ".")
+            hint = suggestion(name, names) or f" The classes are {listed}"
+            raise UserError(f"{setting} names {name!r}, which is not a class.{hint}")
+        if known[name] in labels:
+            raise UserError(f"{setting} names {names[known[name]]!r} twice.")
+        labels.append(known[name])
+    return labels

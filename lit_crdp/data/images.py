@@ -1,0 +1,92 @@
+"""One split of a data set, and the fixed subsets that are drawn from it."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from lit_crdp.data.decoding import ImageFiles
+
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+_SHARE_OF_FREE_DEVICE_MEMORY = 0.25
+
+Rows = TypeVar("Rows", bound=Tensor | ImageFiles)
+
+
+def spread_order(size: int) -> Tensor:
+    """A fixed permutation whose every prefix is spread evenly over range(size).
+
+    Golden-ratio steps, unlike a stride, fall into step with no pattern in the order of the images.
+    """
+    return (torch.arange(1, size + 1, dtype=torch.float64) * _GOLDEN_RATIO).frac().argsort(stable=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    """Labelled images. `indices` holds the position of each in the split that it was read from."""
+
+    pixels: Tensor | ImageFiles  # uint8, shaped (images, channels, height, width)
+    labels: Tensor
+    indices: Tensor
+
+    @classmethod
+    def of(cls, pixels: Tensor | ImageFiles, labels: Tensor | list[int]) -> "Images":
+        return cls(pixels, torch.as_tensor(labels, dtype=torch.long), torch.arange(len(labels)))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def batch(self, positions: Tensor | slice) -> tuple[Tensor, Tensor]:
+        """Float32 pixels in [0, 1] and labels, on the device last given to `to`."""
+        pixels = _take(self.pixels, positions)
+        decoded = pixels.decode() if isinstance(pixels, ImageFiles) else pixels
+        return decoded.to(self.labels.device).float().div_(255), _take(self.labels, positions)
+
+    def subset(self, positions: Tensor | slice) -> "Images":
+        return Images(*(_take(values, positions) for values in (self.pixels, self.labels, self.indices)))
+
+    def sample(self, count: int | None) -> "Images":
+        """A fixed, spread-out subset in the original order. A larger sample contains every smaller one."""
+        if count is None or count >= len(self):
+            return self
+        return self.subset(spread_order(len(self))[:count].sort().values)
+
+    def divide(self, count: int) -> tuple["Images", "Images"]:
+        """A fixed `count` of the images, with each class in proportion; and the others."""
+        labels, turn = self.labels.cpu(), torch.empty(len(self), dtype=torch.float64)
+        for label in labels.unique():
+            members = (labels == label).nonzero().flatten()
+            steps = torch.arange(len(members), dtype=torch.float64)
+            turn[members[spread_order(len(members))]] = (steps + 0.5) / len(members)
+        order = turn.argsort(stable=True)
+        return self.subset(order[:count].sort().values), self.subset(order[count:].sort().values)
+
+    def to(self, device: torch.device | str) -> "Images":
+        """Images whose batches are on `device`. The pixels move there too, if they leave room to work."""
+        pixels = self.pixels
+        if isinstance(pixels, Tensor) and _has_room(torch.device(device), pixels.nbytes):
+            pixels = pixels.to(device)
+        return replace(self, pixels=pixels, labels=self.labels.to(device))
+
+    def beside_pixels(self, positions: Tensor) -> Tensor:
+        """`positions` on the device that holds the pixels, where indexing by them waits for no copy."""
+        return positions.to(self.pixels.device if isinstance(self.pixels, Tensor) else "cpu")
+
+    def digest(self) -> bytes:
+        pixels = self.pixels
+        content = pixels.identity() if isinstance(pixels, ImageFiles) else pixels.cpu().contiguous().numpy()
+        digest = hashlib.sha256(content)
+        digest.update(self.labels.cpu().numpy().tobytes())
+        return digest.digest()
+
+
+def _take(values: Rows, positions: Tensor | slice) -> Rows:
+    if isinstance(values, Tensor) and isinstance(positions, Tensor):
+        positions = positions.to(values.device)
+    return values[positions]
+
+
+def _has_room(device: torch.device, size: int) -> bool:
+    return device.type != "cuda" or size <= _SHARE_OF_FREE_DEVICE_MEMORY * torch.cuda.mem_get_info(device)[0]

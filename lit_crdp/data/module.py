@@ -1,0 +1,135 @@
+"""What all data modules share: the task's classes, the three splits and their batches."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from lightning import LightningDataModule
+
+from lit_crdp.data.batches import Batches, evaluation_plan, shuffled, training_plan
+from lit_crdp.data.classes import LEFT_OUT, relabelling
+from lit_crdp.data.decoding import Shape
+from lit_crdp.data.images import Images
+from lit_crdp.errors import UserError, check_choice, check_count, check_number
+
+SPLITS = ("train", "validation", "test")
+MOST_BATCH_SIZE = 65_536
+
+
+class Source(NamedTuple):
+    """Class names, and the splits by name. A data set may leave out "validation"."""
+
+    class_names: list[str]
+    splits: dict[str, Images]
+
+
+class ImageData(LightningDataModule, ABC):
+    """Labelled images in three fixed splits. Nothing is read until it is needed, and then only once."""
+
+    def __init__(
+        self,
+        root: str | None = None,
+        batch_size: int = 64,
+        validation_share: float = 0.1,
+        classes: list[int | str] | None = None,
+        positive_classes: list[int | str] | None = None,
+        train_images: int | None = None,
+    ) -> None:
+        """
+        Args:
+            root: The folder that holds the data.
+            batch_size: Images in a training batch, for each device.
+            validation_share: Share of each class's training images that is held out, whatever the seed.
+            classes: Use only these classes, by name or number. They are labelled 0, 1, ... in this order.
+            positive_classes: Make a binary task, in which these classes have label 1 and the others 0.
+            train_images: Train on at most this many images, with each class in proportion.
+        """
+        super().__init__()
+        if root is not None and not str(root).strip():
+            raise UserError("root must name a folder, but is blank.")
+        check_count("batch_size", batch_size, at_most=MOST_BATCH_SIZE)
+        check_number("validation_share", validation_share, above=0, below=1)
+        if classes is not None and len(classes) < 2:
+            raise UserError(f"classes must name at least two classes, not {classes}.")
+        if positive_classes is not None and not positive_classes:
+            raise UserError("positive_classes must name at least one class.")
+        if train_images is not None:
+            check_count("train_images", train_images, at_least=2)
+        self.root, self.batch_size, self.validation_share = root, batch_size, validation_share
+        self.classes, self.positive_classes, self.train_images = classes, positive_classes, train_images
+        self.seed = 0  # of the training order alone
+
+    @abstractmethod
+    def read(self) -> Source:
+        """The whole data set, with its own classes."""
+
+    @property
+    def class_names(self) -> list[str]:
+        return self._task.class_names
+
+    @property
+    def input_shape(self) -> Shape:
+        _, channels, height, width = self._task.splits["test"].pixels.shape
+        return channels, height, width
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when the images, their labels or their division into splits do."""
+        digest = hashlib.sha256(json.dumps([self.class_names, self.input_shape]).encode())
+        for name in SPLITS:
+            digest.update(self._task.splits[name].digest())
+        return digest.hexdigest()[:16]
+
+    def split(self, name: str) -> Images:
+        images = self._task.splits[check_choice("split", name, SPLITS)]
+        if not images:
+            raise UserError(f"{self.root} has no images for the {name} split.")
+        return images
+
+    def train_dataloader(self) -> Batches:
+        device, rank, ranks = self._place()
+        images = self._enough_for("train", ranks).to(device)
+
+        def plan() -> tuple[torch.Tensor, ...]:
+            epoch = self.trainer.current_epoch if self.trainer else 0
+            order = shuffled(len(images), "train", self.seed, epoch)
+            return training_plan(images.beside_pixels(order), self.batch_size, rank, ranks)
+
+        return Batches(images, plan)
+
+    def val_dataloader(self) -> Batches:
+        """Shuffled once and for all, so that the first images are a fair sample of the split."""
+        device, rank, ranks = self._place()
+        images = self._enough_for("validation", ranks).to(device)
+        order = images.beside_pixels(shuffled(len(images), "validation"))
+        return Batches(images, lambda: evaluation_plan(order, self.batch_size, rank, ranks))
+
+    def _place(self) -> tuple[torch.device, int, int]:
+        if self.trainer is None:
+            return torch.device("cpu"), 0, 1
+        return self.trainer.strategy.root_device, self.trainer.global_rank, self.trainer.world_size
+
+    def _enough_for(self, name: str, ranks: int) -> Images:
+        images = self.split(name)
+        if len(images) < ranks:
+            raise UserError(f"The {name} split has {len(images)} images, too few for {ranks} devices.")
+        return images
+
+    @cached_property
+    def _task(self) -> Source:
+        source = self.read()
+        names, labels = relabelling(source.class_names, self.classes, self.positive_classes)
+        splits = {name: part.subset(labels[part.labels] != LEFT_OUT) for name, part in source.splits.items()}
+        # Divided by the data set's own classes, so that a binary task's groups keep their make-up.
+        if "validation" not in splits:
+            count = max(1, round(self.validation_share * len(splits["train"])))
+            splits["validation"], splits["train"] = splits["train"].divide(count)
+        if self.train_images is not None:
+            splits["train"], _ = splits["train"].divide(self.train_images)
+        return Source(
+            names, {name: replace(part, labels=labels[part.labels]) for name, part in splits.items()}
+        )
