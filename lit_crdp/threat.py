@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -25,6 +26,7 @@ class Norm(ABC):
 
     name: str
     order: float
+    longest_step = 2.0  # in radii: a longer step ends at the same point
 
     def length(self, shift: Tensor) -> Tensor:
         return torch.linalg.vector_norm(shift.flatten(1), self.order, dim=1)
@@ -34,61 +36,70 @@ class Norm(ABC):
         shift = shift / per_row(shift.flatten(1).abs().amax(1), shift).clamp_min(_TINY)
         return shift / per_row(self.length(shift), shift).clamp_min(_TINY)
 
-    @abstractmethod
-    def steepest(self, gradient: Tensor) -> Tensor:
-        """A step of length one that gains the most along `gradient`."""
-
-    @abstractmethod
-    def shrink(self, shift: Tensor, radius: float | Tensor) -> Tensor:
-        """The closest shift of length at most `radius`."""
-
-    @abstractmethod
     def random(self, like: Tensor) -> Tensor:
         """A random shift of length at most one."""
+        return self.unit(torch.randn_like(like)) * per_row(like.new_empty(len(like)).uniform_(), like)
+
+    @abstractmethod
+    def project(self, ball: "Ball", points: Tensor) -> Tensor:
+        """A point of the ball near each of `points`."""
+
+    @abstractmethod
+    def step(self, ball: "Ball", points: Tensor, gradient: Tensor, size: Tensor) -> Tensor:
+        """The point of the ball that a step of steepest ascent leads to."""
 
 
 class Linf(Norm):
     name, order = "linf", math.inf
 
-    def steepest(self, gradient: Tensor) -> Tensor:
-        return gradient.sign()
-
-    def shrink(self, shift: Tensor, radius: float | Tensor) -> Tensor:
-        return shift.clamp(-radius, radius)  # type: ignore[arg-type]
-
     def random(self, like: Tensor) -> Tensor:
         return torch.empty_like(like).uniform_(-1, 1)
+
+    def project(self, ball: "Ball", points: Tensor) -> Tensor:
+        return points.clamp(*ball.bounds)
+
+    def step(self, ball: "Ball", points: Tensor, gradient: Tensor, size: Tensor) -> Tensor:
+        return self.project(ball, torch.addcmul(points, gradient.sign(), size))
 
 
 class L2(Norm):
     name, order = "l2", 2
 
-    def steepest(self, gradient: Tensor) -> Tensor:
-        return self.unit(gradient)
+    def project(self, ball: "Ball", points: Tensor) -> Tensor:
+        shift = points - ball.centre
+        factor = (ball.radius / per_row(self.length(shift), shift).clamp_min(_TINY)).clamp_max(1)
+        # The centre is in the box, so clamping moves no coordinate away from it.
+        return torch.addcmul(ball.centre, shift, factor).clamp(*ball.bounds)
 
-    def shrink(self, shift: Tensor, radius: float | Tensor) -> Tensor:
-        return shift * (radius / per_row(self.length(shift), shift).clamp_min(_TINY)).clamp_max(1)
-
-    def random(self, like: Tensor) -> Tensor:
-        return self.unit(torch.randn_like(like)) * per_row(like.new_empty(len(like)).uniform_(), like)
+    def step(self, ball: "Ball", points: Tensor, gradient: Tensor, size: Tensor) -> Tensor:
+        return self.project(ball, torch.addcmul(points, self.unit(gradient.nan_to_num()), size))
 
 
 class L1(Norm):
-    name, order = "l1", 1
+    name, order, longest_step = "l1", 1, 1.0
 
-    def steepest(self, gradient: Tensor) -> Tensor:
-        size = gradient.abs()
-        return self.unit(gradient * (size == per_row(size.flatten(1).amax(1), size)))
-
-    def shrink(self, shift: Tensor, radius: float | Tensor) -> Tensor:
+    def project(self, ball: "Ball", points: Tensor) -> Tensor:
         """Soft thresholding at the level found by sorting (Duchi et al. 2008)."""
+        shift = (points if ball.box is None else points.clamp(*ball.box)) - ball.centre
         sizes = shift.flatten(1).abs().sort(descending=True).values
         ranks = torch.arange(1, sizes.shape[1] + 1, device=shift.device)
-        level = ((sizes.cumsum(1) - radius) / ranks).amax(1).clamp_min(0)
-        return shift.sign() * (shift.abs() - per_row(level, shift)).clamp_min(0)
+        level = ((sizes.cumsum(1) - ball.radius) / ranks).amax(1).clamp_min(0)
+        shift = shift.sign() * (shift.abs() - per_row(level, shift)).clamp_min(0)
+        return (ball.centre + shift).clamp(*ball.bounds)
 
-    def random(self, like: Tensor) -> Tensor:
-        return self.unit(torch.randn_like(like)) * per_row(like.new_empty(len(like)).uniform_(), like)
+    def step(self, ball: "Ball", points: Tensor, gradient: Tensor, size: Tensor) -> Tensor:
+        """A Frank-Wolfe step, towards the sparse corner of the ball that gains the most along `gradient`.
+
+        That corner spends the radius on the steepest pixels in turn, each as far as the box allows (Croce
+        and Hein 2021).
+        """
+        gradient, (low, high) = gradient.nan_to_num(), ball.bounds
+        room = torch.where(gradient > 0, high - ball.centre, ball.centre - low).flatten(1)
+        order = gradient.flatten(1).abs().argsort(descending=True)
+        room = room.gather(1, order)
+        spent = (ball.radius - (room.cumsum(1) - room)).clamp_min(0).minimum(room)
+        corner = ball.centre + gradient.sign() * spent.scatter(1, order, spent).reshape(points.shape)
+        return points.lerp(corner, (size / (ball.radius + _TINY)).clamp_max(1)).clamp(low, high)
 
 
 NORMS: dict[str, Norm] = {norm.name: norm for norm in (L1(), L2(), Linf())}
@@ -112,10 +123,20 @@ class Ball:
     radius: float | Tensor
     box: Box = PIXELS
 
+    @cached_property
+    def bounds(self) -> tuple[Tensor, Tensor]:
+        """The least and the most that each value can be."""
+        low, high = self.centre - self.radius, self.centre + self.radius
+        return (low, high) if self.box is None else (low.clamp(*self.box), high.clamp(*self.box))
+
+    def around(self, centre: Tensor) -> "Ball":
+        return replace(self, centre=centre)
+
     def project(self, points: Tensor) -> Tensor:
-        points = self.centre + self.norm.shrink(points - self.centre, self.radius)
-        # The centre is in the box, so clamping moves no coordinate away from it.
-        return points if self.box is None else points.clamp(*self.box)
+        return self.norm.project(self, points)
+
+    def step(self, points: Tensor, gradient: Tensor, size: Tensor) -> Tensor:
+        return self.norm.step(self, points, gradient, size)
 
     def random(self) -> Tensor:
         return self.project(self.centre + self.radius * self.norm.random(self.centre))

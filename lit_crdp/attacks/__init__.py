@@ -1,5 +1,22 @@
 """Attacks, which bound robust accuracy from above."""
 
-from lit_crdp.attacks.pgd import PGD
+from lit_crdp.attacks.adaptive import APGD, SPSA, Square
+from lit_crdp.attacks.base import Attack
+from lit_crdp.attacks.climber import LatticeClimber
+from lit_crdp.attacks.evaluation import AttackResult, attack, robust_accuracy
+from lit_crdp.attacks.pgd import FGSM, PGD
+from lit_crdp.attacks.victims import Goal
 
-__all__ = ["PGD"]
+__all__ = [
+    "APGD",
+    "FGSM",
+    "PGD",
+    "SPSA",
+    "Attack",
+    "AttackResult",
+    "Goal",
+    "LatticeClimber",
+    "Square",
+    "attack",
+    "robust_accuracy",
+]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from lit_crdp.errors import check_choice
 from lit_crdp.execution.graphs import Outputs, Replayer
-from lit_crdp.execution.state import seeded, substituted
+from lit_crdp.execution.state import evaluating, seeded, substituted
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 _FEWEST_WEIGHTS_WORTH_TUNING = 20_000
@@ -70,11 +70,25 @@ class FastModel:
         self.model, self.precision, self._tuning = model, tuning.precision, tuning
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        return self._tuning.run(self.model, *inputs)
+        return self.run(self.model, *inputs)
+
+    def run(self, part: nn.Module, *inputs: Tensor) -> Tensor:
+        """The logits of one of the model's submodules, such as a member of an ensemble."""
+        return self._tuning.run(part, *inputs)
 
     def replay(self, key: Hashable, function: Callable[..., Outputs], *inputs: Tensor) -> Outputs:
         """`function(*inputs)`, from a CUDA graph where it can be. `key` names all else that it depends on."""
         return self._tuning.replayer(key, function, *inputs)
+
+
+@torch.no_grad()
+def prefer_channels_last(model: nn.Module, example: Tensor) -> None:
+    """Give the model's own weights the faster layout, unless its code cannot work with that."""
+    try:
+        with evaluating(model), seeded(example.device, "probe"):
+            model.to(memory_format=torch.channels_last)(example)  # type: ignore[call-overload]
+    except RuntimeError:
+        model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
 
 
 def _fingerprint(model: nn.Module) -> Hashable:
@@ -95,7 +109,7 @@ def _tune(model: nn.Module, example: list[Tensor], precision: str, gradients: bo
     device, automatic = example[0].device, precision == "auto"
     plain = _Tuning("float32" if automatic else precision, {})
     small = sum(weight.numel() for weight in model.parameters()) < _FEWEST_WEIGHTS_WORTH_TUNING
-    if example[0].dtype != torch.float32 or (small and automatic):
+    if example[0].dtype != torch.float32 or small:
         return plain
 
     def probe(tuning: _Tuning) -> Tensor:

@@ -1,0 +1,100 @@
+"""Attacks that need no step size: APGD, and two that need no gradient either."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from lit_crdp.attacks.base import Attack
+from lit_crdp.attacks.loop import Rule, by_differences, by_value
+from lit_crdp.attacks.losses import (
+    Loss,
+    expected_cross_entropy,
+    pooled_margin,
+    targeted_dlr,
+    targeted_margin,
+    vote_cross_entropy,
+)
+from lit_crdp.attacks.rules import Adaptive, Fading, RandomSquares
+from lit_crdp.attacks.search import Search
+from lit_crdp.errors import check_choice, check_count
+
+_UNTARGETED: dict[str, Loss] = {"ce": vote_cross_entropy, "expected": expected_cross_entropy}
+_TARGETED: dict[str, Loss] = {"dlr": targeted_dlr, "margin": targeted_margin}
+
+
+@dataclass
+class SteppedAttack(Attack):
+    """An attack whose effort is a number of steps."""
+
+    steps: int = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("steps", self.steps)
+
+    def rule(self, search: Search) -> Rule:
+        return Adaptive(self.steps) if search.victim.exact else Fading(self.steps)
+
+
+@dataclass
+class APGD(SteppedAttack):
+    """Auto-PGD (Croce and Hein 2020), with sparse steps in l1 and fading ones on a sampled model.
+
+    Args:
+        loss: ce, the cross-entropy; or dlr or margin, which aim at each of `targets` classes in turn. Each
+            applies to the mean softmax of a model with several draws or members. expected is their mean
+            cross-entropy.
+        targets: How many wrong classes a targeted loss tries, the most likely first.
+    """
+
+    loss: str = "ce"
+    targets: int = 9
+    restarts: int = 1
+    random_start: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.loss = check_choice("loss", self.loss, [*_UNTARGETED, *_TARGETED])
+        check_count("targets", self.targets)
+        check_count("restarts", self.restarts)
+
+    @property
+    def name(self) -> str:
+        return f"apgd-{self.loss}"
+
+    def apply(self, search: Search, rows: Tensor, precision: str) -> None:
+        loss, aims = (_UNTARGETED | _TARGETED)[self.loss], [()]
+        if self.loss in _TARGETED:
+            rivals = search.rivals(search.ball.centre[rows], rows)
+            aims = [(rival,) for rival in rivals.T[: self.targets]]
+        for restart in range(self.restarts):
+            for aim in aims:
+                ball = search.around(rows)
+                start = ball.random() if self.random_start or restart > 0 else ball.centre
+                search.climb(rows, start, self.rule(search), loss, *aim, precision=precision)
+
+
+@dataclass
+class Square(SteppedAttack):
+    """Random search on the model's outputs (Andriushchenko et al. 2020), with one query a step."""
+
+    steps: int = 5000
+
+    def apply(self, search: Search, rows: Tensor, precision: str) -> None:
+        ball = search.around(rows)
+        shape = list(ball.centre.shape)
+        if len(shape) == 4:
+            shape[2] = 1  # vertical stripes
+        signs = ball.centre.new_empty(shape).normal_().sign().expand_as(ball.centre)
+        start = ball.project(ball.centre + ball.radius * ball.norm.unit(signs))
+        # Reduced precision would round away the small gains that the search lives on.
+        search.climb(rows, start, RandomSquares(self.steps), None, probe=by_value, precision="float32")
+
+
+@dataclass
+class SPSA(SteppedAttack):
+    """Ascent along differences of outputs (Uesato et al. 2018), which noisy outputs do not mislead."""
+
+    def apply(self, search: Search, rows: Tensor, precision: str) -> None:
+        start, rule = search.ball.centre[rows], Fading(self.steps)
+        search.climb(rows, start, rule, pooled_margin, probe=by_differences, precision="float32")

@@ -1,0 +1,101 @@
+"""What all attacks share: a ball, a way to be called, and their checks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import EllipsisType
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from lit_crdp.attacks.search import Search, attacking
+from lit_crdp.attacks.victims import Goal, Victim, victim_of
+from lit_crdp.errors import check_number
+from lit_crdp.execution import device_of, seeded
+from lit_crdp.threat import PIXELS, Ball, Box, check_inputs, get_norm
+
+Found = TypeVar("Found")
+DRAWS = 8
+_MOST_ROWS, _MOST_VALUES = 1000, 2**24  # of the inputs that one search holds
+_EXAMPLE_ROWS = 16
+
+
+def group_size(values: int) -> int:
+    """How many inputs of so many values each are attacked together, with one random stream."""
+    return max(min(_MOST_ROWS, _MOST_VALUES // values), 1)
+
+
+def checked_victim(
+    model: nn.Module, inputs: Tensor, labels: Tensor, box: Box, goal: Goal, draws: int
+) -> Victim:
+    check_inputs(inputs, labels, box)
+    device = device_of(model, inputs)
+    with attacking(model, device), seeded(device, "victim"):
+        victim = victim_of(model, inputs[:_EXAMPLE_ROWS].detach().to(device, copy=True), goal, draws)
+    victim.check_labels(labels)
+    return victim
+
+
+def search_groups(
+    work: Callable[[Search], Found], victim: Victim, ball: Ball, labels: Tensor, seed: int | None
+) -> list[Found]:
+    """`work` on a search for each group of rows, on the model's device, with its own random stream."""
+    seed = int(torch.randint(2**62, ())) if seed is None else seed
+    device, size = device_of(victim.model, ball.centre), group_size(ball.centre[0].numel())
+    found = []
+    for group, (centre, truth) in enumerate(zip(ball.centre.split(size), labels.split(size), strict=True)):
+        with attacking(victim.model, device), seeded(device, seed, "attack", group):
+            # Copies, since tensors made in inference mode cannot take part in a gradient.
+            centre, truth = centre.detach().to(device, copy=True), truth.to(device, torch.long, copy=True)
+            found.append(work(Search(victim, ball.around(centre), truth)))
+    return found
+
+
+@dataclass
+class Attack(ABC):
+    """One attack, to be called by itself or listed in a suite.
+
+    Args:
+        norm: linf, l2 or l1.
+        radius: In pixel units.
+        box: The range of the inputs, or None if they are not pixels.
+    """
+
+    norm: str = "linf"
+    radius: float = 0.3
+    box: Box = field(default=PIXELS, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.norm = get_norm(self.norm).name
+        check_number("attack.radius", self.radius, at_least=0)
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    @abstractmethod
+    def apply(self, search: Search, rows: Tensor, precision: str) -> None:
+        """Offer `search` points for `rows`, within the search's own ball."""
+
+    def __call__(
+        self,
+        model: nn.Module,
+        images: Tensor,
+        labels: Tensor,
+        precision: str = "auto",
+        *,
+        box: Box | EllipsisType = ...,
+        seed: int | None = None,
+    ) -> Tensor:
+        """The worst point that this attack finds for each image. Without a seed, it uses torch's."""
+        box, labels = self.box if box is ... else box, torch.as_tensor(labels)
+        victim = checked_victim(model, images, labels, box, Goal(), getattr(self, "draws", DRAWS))
+
+        def work(search: Search) -> Tensor:
+            if self.radius > 0:
+                self.apply(search, search.everyone, precision)
+            return search.points.to(images.device)
+
+        ball = Ball(images, get_norm(self.norm), self.radius, box)
+        return torch.cat(search_groups(work, victim, ball, labels, seed))

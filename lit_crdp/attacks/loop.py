@@ -1,0 +1,88 @@
+"""The loop of every attack. The ball brings the norm, the probe the loss, and the rule the step.
+
+Nothing here waits for the device, so that a run of steps can be replayed as one CUDA graph.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lit_crdp.threat import Ball, per_row
+
+State = tuple[Tensor, ...]  # what a rule remembers, row by row; the point to probe next comes first
+Objective = Callable[[Tensor], Tensor]
+_SPSA_PAIRS = 8
+_SPSA_REACH = 0.5  # of the box
+
+
+class Reading(NamedTuple):
+    loss: Tensor
+    gradient: Tensor
+
+
+Probe = Callable[[Objective, Ball, Tensor], Reading]
+
+
+def by_gradient(objective: Objective, ball: Ball, points: Tensor) -> Reading:
+    with torch.enable_grad():
+        points = points.detach().requires_grad_()
+        loss = objective(points)
+    if not loss.requires_grad:  # such as a classifier made of comparisons
+        return Reading(loss, torch.zeros_like(points))
+    (gradient,) = torch.autograd.grad(loss, points, torch.ones_like(loss), materialize_grads=True)
+    return Reading(loss.detach(), gradient)
+
+
+def by_value(objective: Objective, ball: Ball, points: Tensor) -> Reading:
+    return Reading(objective(points), points.new_empty(0))
+
+
+def by_differences(objective: Objective, ball: Ball, points: Tensor) -> Reading:
+    """The direction of the gradient, from values alone (SPSA; Uesato et al. 2018).
+
+    Probes are wide, so that they cross the flat steps that mask gradients. They may leave the ball.
+    """
+    reach = ball.radius if ball.box is None else min(ball.radius, _SPSA_REACH * (ball.box[1] - ball.box[0]))
+    gradient = torch.zeros_like(points)
+    for pair in range(1, _SPSA_PAIRS + 1):
+        shift = torch.randn_like(points).sign() * (reach * pair / _SPSA_PAIRS)
+        ahead, behind = (
+            objective(probed if ball.box is None else probed.clamp(*ball.box))
+            for probed in (points + shift, points - shift)
+        )
+        gradient += per_row(ahead - behind, points) * shift
+    return Reading((ahead + behind) / 2, gradient)
+
+
+class Rule(ABC):
+    """How to move. Whatever changes from step to step is in `schedule`, so one graph serves all steps."""
+
+    @abstractmethod
+    def schedule(self, ball: Ball) -> Tensor:
+        """One setting for each step."""
+
+    def start(self, ball: Ball, points: Tensor) -> State:
+        return (points,)
+
+    @abstractmethod
+    def step(self, ball: Ball, state: State, reading: Reading, setting: Tensor) -> State:
+        """The next state, given the reading at `state[0]`."""
+
+    def result(self, state: State) -> Tensor:
+        return state[0]
+
+
+def ascend(
+    objective: Objective, probe: Probe, rule: Rule, ball: Ball, state: State, schedule: Tensor
+) -> State:
+    for setting in schedule:
+        state = rule.step(ball, state, probe(objective, ball, state[0]), setting)
+    return state
+
+
+def choose(condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
+    """`torch.where`, with one condition for each row."""
+    return torch.where(per_row(condition, yes), yes, no)

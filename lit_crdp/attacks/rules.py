@@ -1,0 +1,144 @@
+"""Step rules: fixed, fading, self-tuning, and a random search that needs no gradient."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lit_crdp.attacks.loop import Reading, Rule, State, choose
+from lit_crdp.threat import Ball, Linf, per_row
+
+
+def _lowest(points: Tensor) -> Tensor:
+    return points.new_full((len(points),), -torch.inf)
+
+
+@dataclass(frozen=True)
+class Steady(Rule):
+    """Steps of one size, given in radii (Madry et al. 2018)."""
+
+    steps: int
+    size: float
+
+    def schedule(self, ball: Ball) -> Tensor:
+        return ball.centre.new_full((self.steps,), self.size) * ball.radius
+
+    def step(self, ball: Ball, state: State, reading: Reading, setting: Tensor) -> State:
+        return (ball.step(state[0], reading.gradient, setting),)
+
+
+@dataclass(frozen=True)
+class Fading(Rule):
+    """For noisy readings, which no rule should compare: averaged gradients, and steps that fade to zero."""
+
+    steps: int
+
+    def schedule(self, ball: Ball) -> Tensor:
+        return ball.radius * torch.linspace(1, 1 / self.steps, self.steps).to(ball.centre) ** 2
+
+    def start(self, ball: Ball, points: Tensor) -> State:
+        return points, torch.zeros_like(points)
+
+    def step(self, ball: Ball, state: State, reading: Reading, setting: Tensor) -> State:
+        # The average remembers more as the steps shrink, and older gradients stay true for longer.
+        average = state[1].lerp(reading.gradient.nan_to_num(), 0.1 + 0.9 * setting / ball.radius)
+        return ball.step(state[0], average, setting), average
+
+
+@dataclass(frozen=True)
+class Adaptive(Rule):
+    """APGD (Croce and Hein 2020): momentum, and a step that halves when the loss stalls.
+
+    A step's setting is the number of steps since the last checkpoint if it is a checkpoint, or else zero.
+    """
+
+    steps: int
+
+    def schedule(self, ball: Ball) -> Tensor:
+        windows, share, step = [0] * self.steps, 0.22, 0
+        while (step := step + (window := max(round(share * self.steps), 1))) < self.steps:
+            windows[step], share = window, max(share - 0.03, 0.06)
+        return ball.centre.new_tensor(windows)
+
+    def start(self, ball: Ball, points: Tensor) -> State:
+        low, zero = _lowest(points), points.new_zeros(len(points))
+        size = zero + ball.norm.longest_step * ball.radius
+        return points, points, points, torch.zeros_like(points), low, low, low, zero, size
+
+    def step(self, ball: Ball, state: State, reading: Reading, setting: Tensor) -> State:
+        points, best, previous, best_gradient, best_loss, last_loss, loss_to_beat, rises, size = state
+        loss, gradient = reading.loss.to(points.dtype), reading.gradient
+        first, better = last_loss == -torch.inf, loss > best_loss
+        best, best_gradient = choose(better, points, best), choose(better, gradient, best_gradient)
+        best_loss, rises = best_loss.maximum(loss), rises + (loss > last_loss)
+
+        checkpoint = setting > 0
+        stalled = checkpoint & ((rises <= 0.75 * setting) | (best_loss <= loss_to_beat))
+        loss_to_beat = torch.where(checkpoint, best_loss.masked_fill(stalled, -torch.inf), loss_to_beat)
+        rises, size = rises * ~checkpoint, torch.where(stalled, size / 2, size)
+        points, gradient = choose(stalled, best, points), choose(stalled, best_gradient, gradient)
+
+        stepped = ball.step(points, gradient, per_row(size, points))
+        carried = ball.project(stepped.lerp(2 * points - previous, 0.25))
+        following = choose(first, stepped, carried)
+        return following, best, points, best_gradient, best_loss, loss, loss_to_beat, rises, size
+
+    def result(self, state: State) -> Tensor:
+        return state[1]
+
+
+@dataclass(frozen=True)
+class RandomSquares(Rule):
+    """Square (Andriushchenko et al. 2020): change a random square, and keep the change unless it hurts.
+
+    A step's setting is the share of the input to change. Inputs that are not images get a random subset of
+    their values changed, and outside linf each change has a random length and is projected on the ball.
+    """
+
+    steps: int
+
+    def schedule(self, ball: Ball) -> Tensor:
+        progress = torch.arange(self.steps) / self.steps
+        halvings = torch.bucketize(
+            progress, torch.tensor([0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8])
+        )
+        return (0.8 * 0.5**halvings).to(ball.centre)
+
+    def start(self, ball: Ball, points: Tensor) -> State:
+        return points, points, _lowest(points).double()
+
+    def step(self, ball: Ball, state: State, reading: Reading, setting: Tensor) -> State:
+        points, best, best_loss = state
+        best = choose(reading.loss >= best_loss, points, best)
+        change = _square(best, setting) if best.ndim == 4 else _scattered(best, setting)
+        if isinstance(ball.norm, Linf) and best.ndim == 4:
+            # The other sign, if this one would change next to nothing.
+            moved, opposite = (ball.project(best + sign * ball.radius * change) for sign in (2, -2))
+            proposal = choose((moved - best).flatten(1).abs().amax(1) > 1e-3 * ball.radius, moved, opposite)
+        else:
+            length = 2 * ball.radius * best.new_empty(len(best)).uniform_() ** 2
+            proposal = ball.project(best + per_row(length, best) * ball.norm.unit(change))
+        return proposal, best, best_loss.maximum(reading.loss)
+
+    def result(self, state: State) -> Tensor:
+        return state[1]
+
+
+def _square(images: Tensor, share: Tensor) -> Tensor:
+    """Zeros, but for one square in each image, where each channel is 1 or -1."""
+    count, channels, height, width = images.shape
+    side = (share * height * width).sqrt().round().clamp(1, min(height, width))
+
+    def span(length: int) -> Tensor:
+        first = (images.new_empty(count, 1).uniform_() * (length - side + 1)).floor()
+        offset = torch.arange(length, device=images.device) - first
+        return (offset >= 0) & (offset < side)
+
+    signs = images.new_empty(count, channels, 1, 1).normal_().sign()
+    return signs * span(height)[:, None, :, None] * span(width)[:, None, None, :]
+
+
+def _scattered(points: Tensor, share: Tensor) -> Tensor:
+    """Normal values in `share` of the places, and in about two at least."""
+    return torch.randn_like(points) * (torch.rand_like(points) < share + 2 / math.prod(points.shape[1:]))

@@ -1,0 +1,131 @@
+"""The worst point found so far for each input, and the runs of steps that look for worse ones."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_crdp.attacks.loop import Probe, Rule, State, ascend, by_gradient, choose
+from lit_crdp.attacks.losses import Loss, pooled
+from lit_crdp.attacks.victims import Victim
+from lit_crdp.classifiers.base import check_finite
+from lit_crdp.execution import evaluating
+from lit_crdp.threat import Ball
+from lit_crdp.voting import one_hot
+
+_RUN_STEPS = 10  # between two looks at which inputs can drop out
+
+
+@contextmanager
+def attacking(model: nn.Module, device: torch.device) -> Iterator[None]:
+    """The same conditions for every attack, whatever mode the caller is in."""
+    full_precision = torch.autocast(device.type, enabled=False)
+    with torch.inference_mode(False), torch.no_grad(), full_precision, evaluating(model):
+        yield
+
+
+class Search:
+    """Attacks propose points; only the victim's verdict, in the model's own precision, accepts one."""
+
+    def __init__(self, victim: Victim, ball: Ball, labels: Tensor) -> None:
+        self.victim, self.ball, self.labels = victim, ball, labels
+        self.everyone = torch.arange(len(labels), device=labels.device)
+        self.points = ball.centre.clone()
+        self.right = torch.ones_like(labels, dtype=torch.float64)
+        self.error = torch.full_like(self.right, -torch.inf)
+        self.beaten = torch.zeros_like(labels, dtype=torch.bool)
+        self.found_by = np.full(len(labels), "", dtype=object)
+        self.attack_name = "clean"
+
+    def standing(self, rows: Tensor) -> Tensor:
+        return rows[~self.beaten[rows]]
+
+    def around(self, rows: Tensor) -> Ball:
+        return self.ball.around(self.ball.centre[rows])
+
+    def offer(self, rows: Tensor, points: Tensor) -> None:
+        """Keep each of `points` that is worse than its row's worst so far."""
+        if len(rows) == 0:
+            return
+        verdict = self.victim.judge(points, self.labels[rows])
+        gained = verdict.right < self.right[rows]
+        worse = gained | ((verdict.right == self.right[rows]) & (verdict.error > self.error[rows]))
+        self.found_by[rows[worse].cpu().numpy()] = self.attack_name
+        kept = (self.points, self.right, self.error, self.beaten)
+        for column, values in zip(kept, (points, *verdict), strict=True):
+            column[rows[worse]] = values[worse]
+
+    def rivals(self, points: Tensor, rows: Tensor) -> Tensor:
+        """The wrong classes of each row, the most likely at `points` first."""
+        scores = pooled(self.victim.logits(points), self.victim.draws.weights)
+        is_label = one_hot(self.labels[rows], scores.shape[1])
+        return scores.masked_fill(is_label, -torch.inf).argsort(descending=True, stable=True)[:, :-1]
+
+    def climb(
+        self,
+        rows: Tensor,
+        start: Tensor,
+        rule: Rule,
+        loss: Loss | None,
+        *aims: Tensor,
+        probe: Probe = by_gradient,
+        precision: str = "auto",
+    ) -> Tensor:
+        """Ascend `loss`, or else the victim's error, and offer the worst points met. Returns where it ends.
+
+        `aims` are further arguments of the loss, with one row each. Beaten rows drop out on the way.
+        """
+        victim, fast, ball = self.victim, self.victim.fast(precision), self.around(rows)
+        # A graph reads the victim's tensors in place, so it must not outlive them or serve another victim.
+        key = (victim.identity, type(rule), loss, probe, ball.norm, ball.radius, ball.box)
+
+        def run(schedule: Tensor, centre: Tensor, labels: Tensor, *rest: Tensor) -> State:
+            aimed, (worst, highest, *state) = rest[: len(aims)], rest[len(aims) :]
+            weights = victim.draws.weights
+
+            def objective(points: Tensor) -> Tensor:
+                nonlocal worst, highest
+                logits = victim.draws.logits(points, fast.run)
+                # Non-finite logits leave a NaN here, which is read once the run is over.
+                error = victim.error(logits.detach(), labels) + (0 * logits.detach()).sum((0, 2))
+                worst, highest = choose(error > highest, points.detach(), worst), highest.maximum(error)
+                return error if loss is None else loss(logits, labels, weights, *aimed)
+
+            moved = ascend(objective, probe, rule, ball.around(centre), tuple(state), schedule)
+            return worst, highest, *moved
+
+        fixed = (ball.centre, self.labels[rows], *aims)
+        lowest = torch.full_like(self.error[rows], -torch.inf)
+        moving = [column.clone() for column in (start, lowest, *rule.start(ball, start))]
+        worst, highest = moving[:2]
+        for schedule in rule.schedule(ball).split(_RUN_STEPS):
+            live = (~self.beaten[rows]).nonzero().squeeze(1)
+            if len(live) == 0:
+                break
+            moved = victim.batched(
+                partial(padded_call, partial(fast.replay, key, run, schedule)),
+                *(column[live] for column in (*fixed, *moving)),
+                copies=len(victim.draws),
+            )
+            for column, values in zip(moving, moved, strict=True):
+                column[live] = values
+            check_finite(~highest.isnan().any())
+            if victim.exact:
+                claimed = live[highest[live] >= 0]
+                self.offer(rows[claimed], worst[claimed])
+        ends, standing = rule.result(tuple(moving[2:])), ~self.beaten[rows]
+        # The worst of many noisy readings is mostly the luckiest, so a sampled model gets the last point.
+        self.offer(rows[standing], (worst if victim.exact else ends)[standing])
+        return ends
+
+
+def padded_call(function: Callable[..., State], *batch: Tensor) -> State:
+    """On a GPU, repeat rows up to a power of two: a new shape costs a graph, and spare rows little."""
+    count = len(batch[0])
+    if batch[0].is_cpu or count.bit_count() == 1:
+        return function(*batch)
+    repeated = torch.arange(1 << count.bit_length(), device=batch[0].device) % count
+    return tuple(output[:count] for output in function(*(column[repeated] for column in batch)))
