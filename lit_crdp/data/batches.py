@@ -27,7 +27,7 @@ class Batches:
         if isinstance(self.images.pixels, Tensor):
             yield from map(self.images.batch, plan)
             return
-        # Files are decoded one batch ahead. Only this thread may use the device, which may be capturing a graph.
+        # Files are decoded one batch ahead, on the host: the device may be capturing a graph meanwhile.
         on_host, device = self.images.to("cpu"), self.images.labels.device
         with ThreadPoolExecutor(1) as pool:
             ahead = [pool.submit(on_host.batch, positions) for positions in plan[:1]]

@@ -18,6 +18,7 @@ from lit_crdp.errors import UserError
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 EXTENSIONS = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
+UNREADABLE_EXTENSIONS = (".avif", ".heic", ".heif", ".jxl")  # named in an error, not passed over
 MOST_FILE_PIXELS = 64_000_000
 _MOST_THREADS = 8
 _FEWEST_BYTES_WORTH_THREADS = 4096  # a smaller file takes longer in Python than in the decoder
@@ -31,10 +32,9 @@ def read_image(path: str | Path, input_shape: Sequence[int]) -> Tensor:
     return torch.from_numpy(_decode(path, input_shape).copy()).float().div_(255)
 
 
-def natural_shape(path: str | Path) -> Shape:
-    """The (channels, height, width) in which a file would be shown."""
-    with _opened(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
+def natural_shape(path: str | Path, side: int) -> Shape:
+    """The (channels, height, width) of a file. One far larger than `side` may be measured scaled down."""
+    with _opened(path, side) as image:
         return 1 if Image.getmodebase(image.mode) == "L" else 3, image.height, image.width
 
 
@@ -98,20 +98,22 @@ def _naming(path: str | Path) -> Iterator[None]:
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
-    with _naming(path), Image.open(path, formats=FORMATS) as image:
+def _opened(path: str | Path, side: int) -> Iterator[Image.Image]:
+    """The upright image. A JPEG is decoded at a fraction of its size where that leaves twice `side`."""
+    # Given a path, Pillow would map a TIFF into memory, and scramble one that is rotated.
+    with _naming(path), Path(path).open("rb") as file, Image.open(file, formats=FORMATS) as image:
         if image.width * image.height > MOST_FILE_PIXELS:
             raise ValueError(
                 f"{image.width} x {image.height} is over the limit of {MOST_FILE_PIXELS:,} pixels"
             )
+        image.draft(None, (2 * side, 2 * side))
+        ImageOps.exif_transpose(image, in_place=True)
         yield image
 
 
 def _decode(path: str | Path, input_shape: Sequence[int]) -> np.ndarray:
     channels, height, width = input_shape
-    with _opened(path) as image:
-        image.draft(None, (2 * max(height, width),) * 2)  # a large JPEG decodes at a fraction of its size
-        ImageOps.exif_transpose(image, in_place=True)
+    with _opened(path, max(height, width)) as image:
         image = _opaque(_eight_bit(image)).convert("L" if channels == 1 else "RGB")
         if image.size != (width, height):
             image = image.resize((width, height), Image.Resampling.BILINEAR)

@@ -3,12 +3,13 @@
 import math
 import os
 import unicodedata
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from statistics import median_low
 from typing import Any
 
-from lit_crdp.data.decoding import EXTENSIONS, ImageFiles, Shape, natural_shape
+from lit_crdp.data.decoding import EXTENSIONS, UNREADABLE_EXTENSIONS, ImageFiles, Shape, natural_shape
 from lit_crdp.data.images import Images, spread_order
 from lit_crdp.data.module import SPLITS, ImageData, Source
 from lit_crdp.errors import UserError, check_choice, check_count, check_number
@@ -63,6 +64,8 @@ class ImageFolder(ImageData):
         names = sorted(
             set().union(*found.values())
         )  # over all splits, so that a missing class shifts no label
+        if untrained := [name for name in names if name not in found.get("train", names)]:
+            warnings.warn(f"{self.root} has no training images of {', '.join(untrained)}.", stacklevel=1)
         files = {
             split: [(path, label) for label, name in enumerate(names) for path in classes.get(name, [])]
             for split, classes in {"train": {}, **found}.items()
@@ -89,6 +92,12 @@ class ImageFolder(ImageData):
             self._ready[name] = images
         return self._ready[name]
 
+    def files(self, name: str) -> dict[int, str]:
+        """The file behind each `index` of a split's results."""
+        images = super().split(name)
+        assert isinstance(images.pixels, ImageFiles)
+        return dict(zip(images.indices.tolist(), images.pixels.paths, strict=True))
+
     def setup(self, stage: str) -> None:
         """Decode every file before training, so that a broken one does not end the run hours later."""
         for name in SPLITS if stage == "fit" else ():
@@ -100,7 +109,8 @@ class ImageFolder(ImageData):
     def _shape(self, paths: list[str]) -> Shape:
         if self.channels and self.image_size:
             return self.channels, *self.image_size
-        shapes = [natural_shape(paths[row]) for row in spread_order(len(paths))[:_FILES_INSPECTED]]
+        rows = spread_order(len(paths))[:_FILES_INSPECTED]
+        shapes = [natural_shape(paths[row], _MOST_INFERRED_SIDE) for row in rows]
         channels, heights, widths = zip(*shapes, strict=True)
         sides = median_low(heights), median_low(widths)
         shrink = min(1, _MOST_INFERRED_SIDE / max(sides))
@@ -117,6 +127,9 @@ def _split_folders(root: Path) -> dict[str, Path]:
     if not any(map(_subfolders, named)):  # a folder "train" full of images is the class of trains
         if named and len(named) == len(folders):
             raise UserError(f"{named[0]} must hold one folder for each class, with the images inside.")
+        for folder in folders:
+            if any(inner.name.lower() == "train" and _subfolders(inner) for inner in _subfolders(folder)):
+                raise UserError(f"{folder.name} holds splits, not one class. Set root to {folder}.")
         return {"train": root}
     splits = {_SPLIT_FOLDERS[folder.name.lower()]: folder for folder in named}
     if len(splits) < len(named):
@@ -148,7 +161,7 @@ def _image_paths(folder: str | Path) -> list[str]:
     for entry in _entries(folder):
         if entry.is_dir(follow_symlinks=False):
             paths += _image_paths(entry.path)
-        elif entry.name.lower().endswith(EXTENSIONS):
+        elif entry.name.lower().endswith(EXTENSIONS + UNREADABLE_EXTENSIONS):
             paths.append(entry.path)
     return paths
 

@@ -4,9 +4,11 @@ from collections import OrderedDict
 
 from torch import nn
 
+from lit_crdp.errors import UserError
 from lit_crdp.networks.preprocessing import Normalize
 
 MNIST_MEAN, MNIST_STD = 0.1307, 0.3081
+_MOST_PIXELS = 128 * 128  # the first linear layer has 4,096 weights for each
 
 
 class CoherentCNN(nn.Sequential):
@@ -17,6 +19,11 @@ class CoherentCNN(nn.Sequential):
 
     def __init__(self, classes: int = 10, input_shape: tuple[int, int, int] = (1, 28, 28)) -> None:
         channels, height, width = input_shape
+        if min(height, width) < 4 or height * width > _MOST_PIXELS:
+            raise UserError(
+                f"CoherentCNN takes images from 4 x 4 to 128 x 128, not {height} x {width}. "
+                "Set the data's image_size, or choose a ResNet."
+            )
         super().__init__(
             OrderedDict(
                 normalize=Normalize([MNIST_MEAN], [MNIST_STD]),

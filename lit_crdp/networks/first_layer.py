@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from lit_crdp.errors import NotCertifiable
-from lit_crdp.execution import evaluating
+from lit_crdp.execution import evaluating, substituted
 from lit_crdp.networks.preprocessing import Normalize, Resize
 from lit_crdp.networks.sensitivity import (
     Sensitivity,
@@ -21,6 +21,8 @@ _ADVICE = (
     "followed by one Conv2d or Linear."
 )
 
+Rest = Callable[[nn.Module, Tensor], Tensor]
+
 
 class FirstLayer:
     """The preprocessing, first convolution or linear layer, and batch norm of a network; and the rest of it.
@@ -30,42 +32,73 @@ class FirstLayer:
     """
 
     def __init__(self, network: nn.Module) -> None:
-        with evaluating(network):
-            self._names, rest_evaluating = _cut(network)
-            network.train()
-            names_training, rest_training = _cut(network)
-        if names_training != self._names:
-            raise NotCertifiable(
-                f"The network's first layer changes between training and evaluation. {_ADVICE}"
-            )
-        self._rest = {False: rest_evaluating, True: rest_training}
+        self._names: list[str] = []
+        self._rest: dict[bool, Rest] = {}
+        self._trace(network)
+        self.layers(network)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_rest": {}}  # traced code cannot be pickled, and is traced again on use
 
     def layers(self, network: nn.Module) -> list[nn.Module]:
-        return [network.get_submodule(name) for name in self._names]
+        """Checked on every use, because a layer can be replaced or hooked at any time."""
+        layers = [network.get_submodule(name) for name in self._names]
+        for name, layer in zip(["the network", *self._names], [network, *layers], strict=True):
+            if layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer):
+                raise NotCertifiable(f"A hook on {name} may change its sensitivity. {_ADVICE}")
+        unfolded = layers[:-1] if len(layers) > 1 and _folds(*layers[-2:]) else layers
+        for layer in unfolded:
+            if type(layer) not in _PREPROCESSING and not _is_bounded(layer):
+                raise _unbounded(layer)
+        return layers
 
     def apply(self, network: nn.Module, inputs: Tensor) -> tuple[Tensor, Sensitivity]:
         """The first layer's output, and its sensitivity at the current weights."""
         one = torch.ones((), dtype=torch.float64, device=inputs.device)
         sensitivity, layers = Sensitivity(one, one), self.layers(network)
-        batch_norm = layers[-1] if isinstance(layers[-1], nn.BatchNorm2d) else None
         for layer in layers:
+            outputs = _run(layer, inputs)
             if isinstance(layer, Normalize):
-                stretch = 1 / layer.std.abs().min()
-                # Statistics for three channels copy a grey image three times.
-                copies = max(1, max(len(layer.mean), len(layer.std)) // inputs.shape[1])
+                stretch = 1 / layer.std.double().abs().min()
+                copies = outputs.numel() / max(1, inputs.numel())  # three means copy a grey image three times
                 sensitivity = sensitivity.then(stretch * copies, stretch * copies**0.5)
             elif isinstance(layer, Resize):
                 sensitivity = sensitivity.then(*resize_sensitivity(layer, inputs.shape[2:]))
             elif isinstance(layer, nn.Conv2d):
+                last = layers[-1]
+                batch_norm = last if isinstance(last, nn.BatchNorm2d) and layer is layers[-2] else None
                 sensitivity = sensitivity.then(*convolution_sensitivity(layer, batch_norm, inputs.shape[2:]))
             elif isinstance(layer, nn.Linear):
                 sensitivity = sensitivity.then(*linear_sensitivity(layer))
-            with evaluating(layer):  # batch statistics have no bound
-                inputs = layer(inputs)
+            inputs = outputs
         return inputs, sensitivity
 
     def apply_rest(self, network: nn.Module, features: Tensor) -> Tensor:
+        if not self._rest:
+            self._trace(network)
         return self._rest[network.training](network, features)
+
+    def _trace(self, network: nn.Module) -> None:
+        with evaluating(network):
+            names, rest_evaluating = _cut(network)
+            network.train()
+            names_training, rest_training = _cut(network)
+        if names_training != names:
+            raise NotCertifiable(
+                f"The network's first layer changes between training and evaluation. {_ADVICE}"
+            )
+        self._names = self._names or names
+        self._rest = {False: rest_evaluating, True: rest_training}
+
+
+def _run(layer: nn.Module, inputs: Tensor) -> Tensor:
+    """The very map that the bounds describe: no global hooks, no batch statistics, no rounded inputs."""
+    if inputs.is_cuda and isinstance(layer, nn.Conv2d | nn.Linear):
+        # In float32 a GPU may round inputs to 10 bits (TF32), so that a tiny change can act as a larger one.
+        with substituted(layer, {weight: weight.double() for weight in layer.parameters()}):
+            return layer.forward(inputs.double()).to(inputs.dtype)
+    with evaluating(layer):
+        return layer.forward(inputs)
 
 
 class _Tracer(fx.Tracer):
@@ -73,7 +106,7 @@ class _Tracer(fx.Tracer):
         return type(module) in _PREPROCESSING or super().is_leaf_module(module, name)
 
 
-def _cut(network: nn.Module) -> tuple[list[str], Callable[[nn.Module, Tensor], Tensor]]:
+def _cut(network: nn.Module) -> tuple[list[str], Rest]:
     try:
         graph = _Tracer().trace(network)
     except Exception as error:  # tracing runs the user's forward, which may raise anything
@@ -84,19 +117,18 @@ def _cut(network: nn.Module) -> tuple[list[str], Callable[[nn.Module, Tensor], T
         path.append(_only_user(path[-1]))
     layer = _module(network, path[-1])
     if not _is_bounded(layer):
-        raise NotCertifiable(f"No sensitivity bound is known for {layer or path[-1].name}. {_ADVICE}")
-    if isinstance(layer, nn.Conv2d) and len(path[-1].users) == 1:
-        following = _module(network, _only_user(path[-1]))
-        if type(following) is nn.BatchNorm2d and following.track_running_stats:
-            path.append(_only_user(path[-1]))
+        raise _unbounded(path[-1].name if layer is None else layer)
+    if len(path[-1].users) == 1 and _folds(layer, _module(network, _only_user(path[-1]))):
+        path.append(_only_user(path[-1]))
     names = [str(node.target) for node in path]
-    for name in names:
-        if network.get_submodule(name)._forward_hooks or network.get_submodule(name)._forward_pre_hooks:
-            raise NotCertifiable(f"A hook on {name} may change its sensitivity. {_ADVICE}")
     path[-1].replace_all_uses_with(inputs)
     for node in reversed(path):
         graph.erase_node(node)
     return names, type(fx.GraphModule(network, graph)).forward
+
+
+def _unbounded(layer: nn.Module | str) -> NotCertifiable:
+    return NotCertifiable(f"No sensitivity bound is known for {' '.join(str(layer).split())}. {_ADVICE}")
 
 
 def _only_user(node: fx.Node) -> fx.Node:
@@ -115,3 +147,10 @@ def _is_bounded(layer: nn.Module | None) -> bool:
     if type(layer) is nn.Conv2d:
         return layer.padding_mode == "zeros" and layer.groups == 1 and layer.dilation == (1, 1)
     return type(layer) is nn.Linear
+
+
+def _folds(layer: nn.Module | None, following: nn.Module | None) -> bool:
+    """Whether `following` is a batch norm whose running statistics only scale the convolution's channels."""
+    return (
+        type(layer) is nn.Conv2d and type(following) is nn.BatchNorm2d and following.running_var is not None
+    )

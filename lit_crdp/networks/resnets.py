@@ -1,4 +1,4 @@
-"""Residual networks (He et al. 2016) from torchvision's blocks, which are imported on use: that takes seconds."""
+"""Residual networks (He et al. 2016) from torchvision's blocks. Importing those is slow, so it waits."""
 
 from collections import OrderedDict
 from pathlib import Path
@@ -31,6 +31,8 @@ class ResNet18(nn.Sequential):
         from torchvision.models import resnet18
 
         check_count("size", size, at_most=1024)
+        if not isinstance(frozen, bool):
+            raise UserError(f"frozen must be true or false, not {frozen!r}.")
         backbone = resnet18()
         del backbone.fc
         if weights is not None:

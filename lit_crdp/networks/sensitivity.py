@@ -56,9 +56,8 @@ def convolution_sensitivity(
     kernel = layer.weight.double()
     if batch_norm is not None:
         assert batch_norm.running_var is not None
-        gain = (batch_norm.weight if batch_norm.affine else 1) / (
-            batch_norm.running_var + batch_norm.eps
-        ).sqrt()
+        deviation = (batch_norm.running_var.double() + batch_norm.eps).sqrt()
+        gain = (1 if batch_norm.weight is None else batch_norm.weight) / deviation
         kernel = kernel * gain.reshape(-1, 1, 1, 1)
     (down, across), (height, width) = layer.stride, layer.kernel_size
     kernel = nn.functional.pad(kernel, (0, -width % across, 0, -height % down))

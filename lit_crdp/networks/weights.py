@@ -14,7 +14,7 @@ _WRAPPERS = ("classifier.", "network.", "module.", "model.", "net.", "_orig_mod.
 
 
 def load_weights(network: nn.Module, path: str | Path) -> None:
-    """Load a state dict, a safetensors file or a checkpoint. Every tensor must have its place, and no other."""
+    """Load a state dict, a safetensors file or a checkpoint. Names and shapes must all match."""
     load_state(network, read_state(path, network.state_dict()), path)
 
 
