@@ -14,11 +14,13 @@ _HOMES = {
     "Noise": "noise",
     "Noisy": "classifiers",
     "PGD": "attacks",
+    "Smoothed": "classifiers",
     "Standard": "defenses",
     "WeightNoisy": "classifiers",
     "analyze": "analysis",
     "certified_radius": "certification",
     "certify": "certification",
+    "derandomize": "classifiers",
     "load": "experiment",
     "robust_accuracy": "attacks",
 }

@@ -6,6 +6,7 @@ from torch import Tensor
 from lit_crdp.errors import UserError, check_count, check_number
 
 ABSTAIN = -1
+_SHARE_DECIMALS = 6
 
 
 def check_threshold(name: str, threshold: float | None, positive_class: int | None) -> None:
@@ -34,6 +35,35 @@ def decide(shares: Tensor, threshold: float | None = None, positive_class: int |
             "Make the task binary with data.classes or data.positive_classes."
         )
     return torch.where(shares[..., positive_class] > threshold, positive_class, 1 - positive_class)
+
+
+def decide_weighted(
+    shares: Tensor, threshold: float | None = None, positive_class: int | None = None
+) -> Tensor:
+    """`decide` for shares that are sums of weights, where 0.1 + 0.2 must tie with 0.3."""
+    threshold = None if threshold is None else round(threshold, _SHARE_DECIMALS)
+    return decide(shares.round(decimals=_SHARE_DECIMALS), threshold, positive_class)
+
+
+def vote_shares(answers: Tensor, weights: Tensor, classes: int) -> Tensor:
+    """The weight behind each class. The first dimension of `answers` is the voter."""
+    return torch.tensordot(weights, one_hot(answers, classes).to(weights.dtype), dims=1)
+
+
+def soft_vote(logits: Tensor, weights: Tensor) -> Tensor:
+    """The soft vote, as logits. `logits` has the shape (voters, rows, classes)."""
+    scores = logits.to(torch.promote_types(logits.dtype, torch.float32)).log_softmax(-1)
+    return (scores + weights.log().to(scores.dtype).reshape(-1, 1, 1)).logsumexp(0)
+
+
+def logits_of_answer(answer: Tensor, scores: Tensor, abstains: bool) -> Tensor:
+    """Logits whose top is `answer` and whose gradient is that of `scores`, since a count has none."""
+    if abstains:
+        answer = torch.where(answer == ABSTAIN, scores.shape[-1], answer)
+        scores = torch.cat([scores, scores.detach().amin(-1, keepdim=True) - 1], dim=-1)
+    chosen = one_hot(answer, scores.shape[-1])
+    best_other = scores.masked_fill(chosen, -torch.inf).amax(-1, keepdim=True)
+    return scores + (chosen * (best_other + 1e-3 - scores).clamp_min(0)).detach()
 
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:

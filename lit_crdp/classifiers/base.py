@@ -16,7 +16,9 @@ class Classifier(nn.Module, ABC):
 
     randomized = True
     abstains = False  # if so, one more logit after the classes stands for an abstention
+    adds_input_noise = False
     shares_draws = False  # if so, the rows of one batch are not independent
+    fixes_draws = False  # if so, the randomized classifiers inside repeat their draws in every call
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.draw(*self.prepare(inputs))
@@ -39,11 +41,21 @@ def _has(model: nn.Module, trait: str) -> bool:
 
 
 def is_randomized(model: nn.Module) -> bool:
-    return _has(model, "randomized")
+    if isinstance(model, Classifier) and (model.randomized or model.fixes_draws):
+        return not model.fixes_draws
+    return any(is_randomized(child) for child in model.children())
+
+
+def has_input_noise(model: nn.Module) -> bool:
+    return _has(model, "adds_input_noise")
 
 
 def abstains(model: nn.Module) -> bool:
     return _has(model, "abstains")
+
+
+def shares_draws(model: nn.Module) -> bool:
+    return _has(model, "shares_draws")
 
 
 def answers(model: nn.Module, logits: Tensor) -> Tensor:
@@ -66,7 +78,7 @@ def guarantee_of(model: nn.Module, example: Tensor) -> Guarantee:
             "Wrap it as Noisy(network, Noise(...)), or use the CRDP defense."
         )
     guarantee = model.guarantee(example)
-    if _has(model, "shares_draws"):
+    if shares_draws(model):
         raise NotCertifiable("Weight noise is shared by a whole batch, so its counts are not independent.")
     if any(isinstance(module, _BatchNorm) and module.running_var is None for module in model.modules()):
         raise NotCertifiable("Batch norm without running statistics lets one draw change another's answer.")

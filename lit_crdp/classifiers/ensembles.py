@@ -1,17 +1,18 @@
 """Several members as one classifier: one of them drawn at random, or all of them voting."""
 
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
 
-from lit_crdp.classifiers.base import Classifier, abstains, guarantee_of
+from lit_crdp.classifiers.base import Classifier, abstains, guarantee_of, is_randomized
 from lit_crdp.errors import UserError, check_choice, check_number
+from lit_crdp.execution import device_of
 from lit_crdp.noise import Guarantee
-from lit_crdp.voting import ABSTAIN, check_threshold, decide, one_hot
+from lit_crdp.voting import check_threshold, decide_weighted, logits_of_answer, soft_vote, vote_shares
 
 VOTES = ("hard", "soft", "weighted", "weighted_soft", "threshold", "sample")
-_SHARE_DECIMALS = 6  # 0.1 + 0.2 must tie with 0.3
 
 
 class WeightedMembers(Classifier):
@@ -31,7 +32,7 @@ class WeightedMembers(Classifier):
         if len(shares) != len(members) or abs(sum(shares) - 1) > 1e-4:
             raise UserError(f"{len(members)} members need as many weights that sum to 1, not {shares}.")
         self.members = nn.ModuleList(members)
-        device = next(self.members.parameters(), torch.empty(0)).device
+        device = device_of(self.members, torch.empty(0))
         self.register_buffer(
             "weights", torch.tensor(shares, dtype=torch.float64, device=device) / sum(shares)
         )
@@ -60,7 +61,7 @@ class Mixture(WeightedMembers):
 class Committee(WeightedMembers):
     """All members vote on every row.
 
-    The top logit is the vote's answer. Gradients are those of the mean softmax, since a count has none.
+    The top logit is the vote's answer. Gradients are those of the mean softmax.
 
     Args:
         vote: hard and soft average the members' answers or softmax outputs; weighted and weighted_soft do
@@ -93,23 +94,20 @@ class Committee(WeightedMembers):
 
     def tally(self, member_logits: Tensor) -> Tensor:
         """The committee's logits, from those of its members."""
-        weights, classes = self.weights.reshape(-1, 1, 1), member_logits.shape[-1]
-        scores = member_logits.to(torch.promote_types(member_logits.dtype, torch.float32)).log_softmax(-1)
-        logits = (scores + weights.log().to(scores.dtype)).logsumexp(0)
+        scores = soft_vote(member_logits, self.weights)
         if self.vote in ("soft", "weighted_soft"):
-            return logits
-        shares = (weights * one_hot(member_logits.argmax(-1), classes)).sum(0)
-        threshold = None if self.member_threshold is None else round(self.member_threshold, _SHARE_DECIMALS)
-        answer = decide(shares.round(decimals=_SHARE_DECIMALS), threshold, self.positive_class)
-        if self.abstains:
-            logits = torch.cat([logits, logits.detach().amin(-1, keepdim=True) - 1], dim=-1)
-            answer = torch.where(answer == ABSTAIN, classes, answer)
-        chosen = one_hot(answer, logits.shape[-1])
-        best_other = logits.masked_fill(chosen, -torch.inf).amax(-1, keepdim=True)
-        return logits + (chosen * (best_other + 1e-3 - logits).clamp_min(0)).detach()
+            return scores
+        shares = vote_shares(member_logits.argmax(-1), self.weights, member_logits.shape[-1])
+        answer = decide_weighted(shares, self.member_threshold, self.positive_class)
+        return logits_of_answer(answer, scores, self.abstains)
 
     def guarantee(self, example: Tensor) -> Guarantee:
         return Guarantee.of_all([guarantee_of(member, example) for member in self.members])
+
+
+def is_finite_mixture(model: nn.Module) -> TypeGuard[WeightedMembers]:
+    """Whether the model is made of deterministic members, whose draws can then be listed exactly."""
+    return isinstance(model, WeightedMembers) and not is_randomized(model.members)
 
 
 def combine(
@@ -122,6 +120,6 @@ def combine(
     """The classifier for any of VOTES."""
     if check_choice("vote", vote, VOTES) != "sample":
         return Committee(members, weights, vote, member_threshold, positive_class)
-    if member_threshold is not None:
-        raise UserError("Only the threshold vote takes member_threshold.")
+    if member_threshold is not None or positive_class is not None:
+        raise UserError("Only the threshold vote takes member_threshold and positive_class.")
     return Mixture(members, weights)

@@ -19,6 +19,8 @@ class Noisy(Classifier):
     weights bring more noise and the network cannot outgrow it (Lecuyer et al. 2019).
     """
 
+    adds_input_noise = True
+
     def __init__(self, network: nn.Module, noise: Noise) -> None:
         super().__init__()
         self.network, self.noise = network, noise
@@ -41,8 +43,11 @@ class Noisy(Classifier):
 
     def perturb(self, centre: Tensor, scale: Tensor) -> Tensor:
         """One noisy copy of each prepared row."""
-        noisy = torch.addcmul(centre, self.noise.distribution.sample(centre), scale)
+        noisy = torch.addcmul(centre, self.unit_noise(centre), scale)
         return noisy.clamp(*PIXELS) if self.noise.clamp else noisy
+
+    def unit_noise(self, centre: Tensor) -> Tensor:
+        return self.noise.distribution.sample(centre)
 
     @torch.no_grad()
     def guarantee(self, example: Tensor) -> Guarantee:

@@ -25,12 +25,12 @@ class WeightNoisy(Classifier):
         return [self.network]
 
     def draw(self, *prepared: Tensor) -> Tensor:
-        weights = {
-            weight: torch.add(weight, self.noise.distribution.sample(weight), alpha=self.noise.scale)
-            for weight in self.network.parameters()
-        }
+        weights = {weight: self.perturb(weight) for weight in self.network.parameters()}
         with substituted(self.network, weights):
             return self.network(*prepared)
+
+    def perturb(self, weight: Tensor) -> Tensor:
+        return torch.add(weight, self.noise.distribution.sample(weight), alpha=self.noise.scale)
 
     def guarantee(self, example: Tensor) -> Guarantee:
         raise NotCertifiable("Weight noise gives no certificate. Measure it with `attack` or `analyze`.")

@@ -1,0 +1,8 @@
+"""The adversarial risk of randomized classifiers, and the deterministic classifiers that match it."""
+
+from lit_crdp.analysis.analyzer import analyze
+from lit_crdp.analysis.risks import Analysis
+from lit_crdp.analysis.transfer import Transfer
+from lit_crdp.analysis.verdict import Verdict
+
+__all__ = ["Analysis", "Transfer", "Verdict", "analyze"]

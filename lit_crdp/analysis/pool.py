@@ -1,0 +1,104 @@
+"""One pool of attack points for each example, on which every classifier is judged."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from lit_crdp.analysis.risks import Analysis
+from lit_crdp.analysis.transfer import Transfer
+from lit_crdp.classifiers import (
+    Committee,
+    Smoothed,
+    abstains,
+    answers,
+    frozen_draw,
+    is_finite_mixture,
+    is_randomized,
+)
+from lit_crdp.errors import UserError, check_count
+from lit_crdp.execution import batch_rows, device_of, evaluating, seeded
+from lit_crdp.voting import vote_shares
+
+CLEAN = "clean"
+FROZEN_DRAWS, MOST_FROZEN_DRAWS = 8, 1024
+
+
+class Pool:
+    """What the members answer at named points, one point of each name for each example.
+
+    A noise classifier's members are frozen draws. An attack may fit those few, so its own answers are
+    counted on `samples` other draws, which no attack has seen.
+    """
+
+    def __init__(
+        self, model: nn.Module, inputs: Tensor, labels: Tensor, draws: int, samples: int, seed: int
+    ) -> None:
+        self.model, self.inputs, self.labels = model, inputs, labels.long().cpu()
+        self.device = device_of(model, inputs)
+        self.smoothed: Smoothed | None = None
+        if is_finite_mixture(model):
+            self.members, self.weights = list(model.members), model.weights.double().cpu()
+        elif is_randomized(model):
+            check_count("draws", draws, at_most=MOST_FROZEN_DRAWS)
+            self.smoothed = Smoothed(model, samples=samples, seed=seed)
+            with evaluating(model), seeded(self.device, seed, "frozen draws"):
+                self.members = [frozen_draw(model, inputs[:1].to(self.device)) for _ in range(draws)]
+            self.weights = torch.full((draws,), 1 / draws, dtype=torch.float64)
+        else:
+            raise UserError(
+                f"{type(model).__name__} is one deterministic classifier, so it has no gap to analyze. "
+                "Use an ensemble, input noise or weight noise."
+            )
+        self._logits: dict[str, Tensor] = {}
+        self._shares: dict[str, Tensor] = {}
+        self.add(CLEAN, inputs)
+        self.classes = self._logits[CLEAN].shape[-1] - abstains(self.members[0])
+        if not 0 <= self.labels.min() <= self.labels.max() < self.classes:
+            raise UserError(f"Labels must lie between 0 and {self.classes - 1}, the model's classes.")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._logits
+
+    @torch.no_grad()
+    def add(self, name: str, points: Tensor) -> None:
+        logits = [self._run(member, points) for member in self.members]
+        shapes = sorted({tuple(values.shape[1:]) for values in logits})
+        if len(shapes) > 1 or len(shapes[0]) != 1 or shapes[0][0] < 2:
+            raise UserError(
+                f"Every member must give one logit for each class, but their shapes are {shapes}."
+            )
+        self._logits[name] = torch.stack(logits)
+        if self.smoothed is not None:
+            self._shares[name] = self._run(self.smoothed.shares, points)
+
+    @property
+    def errors(self) -> Tensor:
+        """Shape (members, points, examples)."""
+        return torch.stack([self._answers(name) != self.labels for name in self._logits], dim=1)
+
+    def right(self, committee: Committee, name: str | None = None) -> Tensor:
+        """Whether a vote of the members is right on each example: at the named point, or at every point."""
+        names = list(self._logits) if name is None else [name]
+        votes = [committee.tally(self._logits[name].to(committee.weights.device)).cpu() for name in names]
+        return (answers(committee, torch.stack(votes)) == self.labels).all(0)
+
+    def transfer(self, names: Sequence[str]) -> Transfer:
+        return Transfer(torch.stack([self._answers(name) == self.labels for name in names]))
+
+    def analysis(self, mass: Tensor | None = None, weights: Tensor | None = None) -> Analysis:
+        """Of the model, or of the mixture of its members with other `weights`."""
+        weights = self.weights if weights is None else weights
+        shares = [
+            self._shares[name] if self.smoothed else vote_shares(self._answers(name), weights, self.classes)
+            for name in self._logits
+        ]
+        return Analysis(self.errors, torch.stack(shares), self.labels, weights, mass)
+
+    def _answers(self, name: str) -> Tensor:
+        return answers(self.members[0], self._logits[name])
+
+    def _run(self, function: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
+        with evaluating(nn.ModuleList([self.model, *self.members])):
+            batches = points.split(batch_rows(self.members[0], points[:1].to(self.device)))
+            return torch.cat([function(batch.to(self.device)).cpu() for batch in batches])
