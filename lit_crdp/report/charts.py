@@ -1,0 +1,189 @@
+"""Charts, drawn with matplotlib."""
+
+import io
+import textwrap
+import warnings
+from functools import singledispatch
+from typing import Any
+
+import matplotlib as mpl
+import matplotlib.style
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
+
+from lit_crdp.report.content import Bars, Chart, Heatmap, Parallel, Pictures, Plot, Series
+
+# Okabe and Ito's colours, which most colour-blind readers can tell apart.
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d3a9b", "#8c6d31")
+INK, GREY, GRID = "#1f2933", "#8793a1", "#e6eaee"
+INCHES = {"quarter": (2.9, 2.7), "small": (3.6, 2.8), "half": (5.4, 3.4), "full": (11.0, 4.2)}
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a $ in a name is a dollar sign
+    "font.size": 9.5,
+    "font.family": ["DejaVu Sans", "sans-serif"],
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "axes.edgecolor": GREY,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": GRID,
+    "xtick.color": "#52606d",
+    "ytick.color": "#52606d",
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "lit_crdp",
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+}
+MARKS: dict[str, dict[str, Any]] = {
+    "line": {"marker": "o", "markersize": 3},
+    "dashed": {"linestyle": "--"},
+    "steps": {"drawstyle": "steps-post", "linewidth": 1.8},
+    # Each step takes the value at its right end, so the curve never overstates a falling accuracy.
+    "curve": {"drawstyle": "steps-pre", "linewidth": 1.8},
+    "envelope": {"drawstyle": "steps-pre", "linewidth": 5, "alpha": 0.35, "zorder": 1.5},
+    "points": {"linestyle": "", "marker": "o", "markersize": 6},
+    "crosses": {"linestyle": "", "marker": "X", "markersize": 8},
+    "cloud": {"linestyle": "", "marker": "o", "markersize": 5, "alpha": 0.5, "markeredgewidth": 0},
+    "unseen": {"linestyle": ""},
+}
+_NO_METADATA = {"svg": ("Creator", "Date", "Format", "Type"), "pdf": ("CreationDate",), "png": ()}
+
+
+def render(chart: Chart, extension: str) -> bytes:
+    """The chart as svg, pdf or png. Its title and note belong in a caption, so they are left out."""
+    with mpl.style.context(STYLE, after_reset=True), warnings.catch_warnings():
+        if extension == "svg":  # its text is set by the reader's fonts, which cover more scripts
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure, output = Figure(INCHES[chart.size], layout="constrained"), io.BytesIO()
+        _draw(chart, figure)
+        figure.savefig(output, format=extension, dpi=150, metadata=dict.fromkeys(_NO_METADATA[extension]))
+    return output.getvalue()
+
+
+def _colour(place: int | None) -> str:
+    return GREY if place is None else PALETTE[place % len(PALETTE)]
+
+
+def _fitted(text: str, width: int, lines: int = 2) -> str:
+    return textwrap.fill(text, width, max_lines=lines, placeholder="…")
+
+
+def _legend(figure: Figure, handles: dict[str, Any]) -> None:
+    """Below the axes, in as many columns as fit. The figure grows to make room."""
+    characters = int(figure.get_figwidth() * 12.5)
+    labels = [_fitted(label, characters - 8) for label in handles]
+    columns = max(1, characters // (8 + max(map(len, labels))))
+    lines = -(-sum(label.count("\n") + 1 for label in labels) // columns)
+    figure.set_figheight(figure.get_figheight() + 0.2 * (lines - 1))
+    figure.legend(list(handles.values()), labels, loc="outside lower center", ncols=columns)
+
+
+@singledispatch
+def _draw(chart: Chart, figure: Figure) -> None:
+    raise TypeError(f"{type(chart).__name__} has no drawing.")
+
+
+def _draw_series(axes: Any, series: Series) -> Any:
+    colour = _colour(series.colour)
+    if series.interval and series.style == "curve":
+        axes.fill_between(series.x, *series.interval, step="pre", color=colour, alpha=0.16, linewidth=0)
+    elif series.interval:
+        axes.vlines(series.x, *series.interval, color=colour, linewidth=1.3)
+    return axes.plot(series.x, series.y, color=colour, **MARKS[series.style])[0]
+
+
+@_draw.register
+def _plot(chart: Plot, figure: Figure) -> None:
+    axes = figure.subplots()
+    handles = {series.label: _draw_series(axes, series) for series in chart.series}
+    axes.set(xlabel=_fitted(chart.x_label, 40), ylabel=_fitted(chart.y_label, 32))
+    axes.grid()
+    if chart.percent:
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, -0.02), min(high, 1.02))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if chart.categories:
+        axes.set_xticks(range(len(chart.categories)), [_fitted(name, 12) for name in chart.categories])
+        axes.set_xlim(-0.6, len(chart.categories) - 0.4)
+    elif chart.percent_x:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    elif chart.log_x:
+        axes.set_xscale("log")
+        low, high = axes.get_xlim()
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        axes.xaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
+    elif all(np.asarray(series.x).dtype.kind == "i" for series in chart.series):
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    if handles := {label: handle for label, handle in handles.items() if label}:
+        _legend(figure, handles)
+
+
+@_draw.register
+def _bars(chart: Bars, figure: Figure) -> None:
+    groups, places = len(chart.groups), np.arange(len(chart.labels))
+    figure.set_figheight(1.0 + len(places) * (0.2 + 0.1 * groups) + 0.5 * (len(places) < 6))
+    axes, height, handles = figure.subplots(), 0.72 / groups, {}
+    for place, (name, shares) in enumerate(chart.groups.items()):
+        rows = places + (place - (groups - 1) / 2) * height
+        handles[name] = axes.barh(rows, [share.value for share in shares], height, color=_colour(place))
+        spans = [(row, share.low, share.high) for row, share in zip(rows, shares, strict=True) if share.high]
+        if spans:
+            axes.hlines(*zip(*spans, strict=True), color=INK, linewidth=1)
+    axes.set_yticks(places, [_fitted(label, 26) for label in chart.labels])
+    axes.set(xlabel=chart.x_label, xlim=(0, 1), ylim=(len(places) - 0.4, -0.6))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="x")
+    if groups > 1:
+        _legend(figure, handles)
+
+
+@_draw.register
+def _heatmap(chart: Heatmap, figure: Figure) -> None:
+    axes, places = figure.subplots(), range(len(chart.shares))
+    cells = axes.pcolormesh(places, places, chart.shares, cmap="Blues", vmin=0, vmax=1)
+    axes.set(xlabel=chart.x_label, ylabel=chart.y_label, ylim=(len(places) - 0.5, -0.5))
+    if len(places) > 10:
+        figure.colorbar(cells, format=PercentFormatter(1))
+        return
+    axes.set(xticks=places, yticks=places)
+    for (row, column), share in np.ndenumerate(chart.shares):
+        axes.text(column, row, f"{share:.0%}", ha="center", va="center", color="w" if share > 0.55 else INK)
+
+
+@_draw.register
+def _parallel(chart: Parallel, figure: Figure) -> None:
+    axes, order = figure.subplots(), np.argsort(chart.merit)
+    heights = np.stack([axis.heights for axis in chart.axes], axis=1)[order]
+    lines = [np.column_stack([np.arange(len(row)), row]) for row in heights]
+    colours = mpl.colormaps["viridis_r"](0.08 + 0.92 * chart.merit[order])
+    axes.add_collection(LineCollection(lines, colors=colours, alpha=max(0.25, min(0.9, 40 / len(lines)))))
+    halo = [withStroke(linewidth=3, foreground="white")]
+    for place, axis in enumerate(chart.axes):
+        axes.vlines(place, 0, 1, color=INK, linewidth=1)
+        for height, label in axis.ticks.items():
+            axes.text(place - 0.03, height, _fitted(label, 18), ha="right", va="center", path_effects=halo)
+    width = 110 // len(chart.axes)
+    axes.set_xticks(range(len(chart.axes)), [_fitted(axis.label, width, 3) for axis in chart.axes])
+    axes.set(xlim=(-0.35, len(chart.axes) - 0.75), ylim=(-0.04, 1.04), yticks=[], frame_on=False)
+    axes.tick_params(length=0, labelcolor=INK)
+
+
+@_draw.register
+def _pictures(chart: Pictures, figure: Figure) -> None:
+    figure.set_figheight(0.3 + 1.2 * len(chart.rows))
+    figure.set_layout_engine("none")
+    height = figure.get_figheight()
+    margins = {"left": 0.13, "right": 1, "bottom": 0, "top": 1 - 0.3 / height, "wspace": 0.05, "hspace": 0.05}
+    grid = figure.subplots(len(chart.rows), len(chart.captions), squeeze=False, gridspec_kw=margins)
+    for row, (name, images) in zip(grid, chart.rows.items(), strict=True):
+        for axes, image in zip(row, images.clip(0, 1), strict=True):
+            pixels = image.transpose(1, 2, 0) if len(image) == 3 else image.mean(0)
+            axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, interpolation="none")
+            axes.set_axis_off()
+        row[0].text(-0.1, 0.5, _fitted(name, 16, 4), ha="right", va="center", transform=row[0].transAxes)
+    for axes, caption in zip(grid[0], chart.captions, strict=True):
+        axes.set_title(_fitted(caption, 14, 1), fontsize="medium")

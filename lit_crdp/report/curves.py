@@ -1,0 +1,130 @@
+"""Accuracy against radius, certified and attacked."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from lit_crdp.intervals import CONFIDENCE, lower_bound, upper_bound
+from lit_crdp.report.content import Plot, Series
+from lit_crdp.report.results import BOUNDS, Attacked, Certified, Claim, data_names
+
+GRID_POINTS = 300
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+
+class Entry(NamedTuple, Generic[V]):
+    label: str
+    result: V
+    colour: int
+
+
+def grouped(values: Iterable[V], key: Callable[[V], K]) -> dict[K, list[V]]:
+    groups = defaultdict(list)
+    for value in values:
+        groups[key(value)].append(value)
+    return dict(groups)
+
+
+def _interval(shares: np.ndarray, images: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+    level = (1 - CONFIDENCE) / 2
+    return lower_bound(shares * images, images, level), upper_bound(shares * images, images, level)
+
+
+def _grid(certifications: Iterable[Certified]) -> np.ndarray:
+    """From zero to just past the largest radius, where every curve has reached zero."""
+    largest = max(certified.reach.fillna(0).max() for certified in certifications)
+    return np.linspace(0, 1.02 * largest or 1, GRID_POINTS)
+
+
+def _certified_series(entry: Entry[Certified]) -> Series:
+    label, certified, colour = entry
+    radii = np.array(certified.radii) if certified.stopped_early else _grid([certified])
+    shares = certified.accuracy(radii)
+    style: Any = "points" if certified.stopped_early else "curve"
+    return Series(label, radii, shares, style, colour, _interval(shares, len(certified.rows)))
+
+
+def _envelope(entries: Sequence[Entry[Certified]]) -> list[Series]:
+    """The best of the whole curves at each radius, if several runs have one."""
+    whole = [entry.result for entry in entries if not entry.result.stopped_early]
+    if len(whole) < 2:
+        return []
+    radii = _grid(whole)
+    best = np.max([certified.accuracy(radii) for certified in whole], axis=0)
+    return [Series("Envelope: the best run at each radius", radii, best, "envelope", None)]
+
+
+def _attacked_series(entries: Iterable[Entry[Attacked]]) -> Iterator[Series]:
+    for (label, colour), group in grouped(entries, lambda entry: (entry.label, entry.colour)).items():
+        radii, shares, images = (
+            np.array([entry.result.summary[key] for entry in group])
+            for key in ("radius", "robust_accuracy", "images")
+        )
+        yield Series(label, radii, shares, "crosses", colour, _interval(shares, images))
+
+
+def _plot(title: str, norm: str, series: Sequence[Series], notes: Sequence[str] = ()) -> Plot:
+    styles = {one.style for one in series}
+    explanations = [
+        "Bands and bars are 95% intervals at each radius.",
+        "Dots: sampling stopped early, so only the radii that were asked for are known."
+        * ("points" in styles),
+        "Crosses: attacks, which bound robust accuracy from above." * ("crosses" in styles),
+        *notes,
+    ]
+    # Both axes start at zero, so that small differences look small.
+    corners = Series("", [0.0, 0.0], [0.0, 1.0], "unseen")
+    note = " ".join(filter(None, explanations))
+    return Plot(title, f"{norm} radius", "Accuracy", [*series, corners], percent=True, size="full", note=note)
+
+
+def _place_of(log: Claim, claims: Sequence[Claim]) -> Claim:
+    """An outside log joins the runs of its norm and data, by preference those with its bound too."""
+    return log if log in claims else next((c for c in claims if c == log._replace(bound=c.bound)), log)
+
+
+def _log_notes(claim: Claim, logs: Sequence[Entry[Certified]]) -> list[str]:
+    notes = [f"{log.label}: {log.result.detail}." for log in logs]
+    if any(log.result.claim.bound != claim.bound for log in logs):
+        notes.append("The bounds differ, and so do their radii: certify with --bound one_class to compare.")
+    return notes
+
+
+def radius_plots(
+    curves: Sequence[Entry[Certified]],
+    attacks: Sequence[Entry[Attacked]] = (),
+    logs: Mapping[str, Certified] = {},
+    envelope: bool = False,
+) -> list[Plot]:
+    """One plot for each norm, bound and data, with the attacks in that norm on that data."""
+    # An attack on a share of the images says nothing about a radius, so it stays off these axes.
+    full = [entry for entry in attacks if entry.result.summary["share"] == 1]
+    threats = grouped(full, lambda entry: (entry.result.data, entry.result.summary["norm"]))
+    claims = grouped(curves, lambda entry: entry.result.claim)
+    first_colour = 1 + max((entry.colour for entry in [*curves, *attacks]), default=-1)
+    outside = [
+        Entry(f"{name} (outside log, {BOUNDS[log.claim.bound]} bound)", log, colour)
+        for colour, (name, log) in enumerate(logs.items(), first_colour)
+    ]
+    guests = grouped(outside, lambda entry: _place_of(entry.result.claim, list(claims)))
+    names = data_names([claim.data for claim in [*claims, *guests]] + [data for data, _ in threats])
+    plots = []
+    for claim in claims | guests:
+        own, others = claims.get(claim, []), guests.get(claim, [])
+        series = [
+            *map(_certified_series, own + others),
+            *(_envelope(own) if envelope else []),
+            *_attacked_series(threats.get((claim.data, claim.norm), []) if claim.inputs == "clean" else []),
+        ]
+        title = f"Certified accuracy ({claim}) on {names[claim.data]}"
+        plots.append(_plot(title, claim.norm, series, _log_notes(claim, others)))
+    drawn = {(claim.data, claim.norm) for claim in claims | guests if claim.inputs == "clean"}
+    for (data, norm), entries in threats.items():
+        if (data, norm) not in drawn:
+            title = f"Accuracy under {norm} attack on {names[data]}"
+            plots.append(_plot(title, norm, list(_attacked_series(entries))))
+    return plots if len(plots) == 1 else [replace(plot, size="half") for plot in plots]

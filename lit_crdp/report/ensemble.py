@@ -1,0 +1,113 @@
+"""What `analyze` found about an ensemble or another randomized classifier."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from lit_crdp.report.content import Bars, Block, Heatmap, Percent, Plot, Section, Series, Table, Text
+from lit_crdp.report.results import Results
+
+MOST_MEMBER_ROWS = 12
+
+
+def _threat(summary: dict[str, Any]) -> str:
+    return f"{summary['norm']} radius {summary['radius']:.4g}"
+
+
+def _margin(summary: dict[str, Any]) -> Percent:
+    return Percent(*(summary["verdict"][key] for key in ("margin", "low", "high")), difference=True)
+
+
+def ensemble_verdict(run: Results) -> Iterator[Text]:
+    for evaluation in run.evaluations("analysis")[:1]:
+        summary = evaluation.summary
+        margin = _margin(summary)
+        yield Text(
+            f"{summary['verdict']['text']} At {_threat(summary)}, on {summary['images']:,} {summary['split']} "
+            f"images, a random draw errs on {summary['risk']:.1%} and the best member on "
+            f"{min(summary['member_risks']):.1%}: a gain of {margin.figure} points (95%: {margin.interval})."
+        )
+
+
+def ensemble_sections(run: Results) -> Iterator[Section]:
+    for evaluation in run.evaluations("analysis"):
+        summary = evaluation.summary
+        blocks = [*_votes(summary), *_transfer(summary), *_thresholds(summary), _gaps(evaluation.rows["gap"])]
+        yield Section(f"Randomization at {_threat(summary)}", [*blocks, *_tables(summary)])
+
+
+def _vote_shares(summary: dict[str, Any]) -> dict[str, list[Percent]]:
+    return {
+        name: [Percent.of(vote[key], summary["images"]) for vote in summary["votes"].values()]
+        for name, key in {"Clean": "clean_accuracy", "Attacked": "robust_accuracy"}.items()
+    }
+
+
+def _votes(summary: dict[str, Any]) -> Iterator[Block]:
+    if summary.get("votes"):
+        yield Bars("Votes compared", "Accuracy", list(summary["votes"]), _vote_shares(summary))
+
+
+def _transfer(summary: dict[str, Any]) -> Iterator[Block]:
+    if summary.get("transfer_matrix"):
+        note = (
+            "Each member's accuracy under an attack on one member. Off the diagonal it overstates robustness."
+        )
+        matrix = np.array(summary["transfer_matrix"])
+        yield Heatmap("Transfer between members", "Member that answers", "Member attacked", matrix, note=note)
+
+
+def _thresholds(summary: dict[str, Any]) -> Iterator[Block]:
+    if not summary.get("threshold_risks"):
+        return
+    alphas, risks = ([point[key] for point in summary["threshold_risks"]] for key in ("alpha", "risk"))
+    series = [
+        Series("Threshold classifier", [*alphas, 1.0], [*risks, risks[-1]], "steps"),
+        Series("Random draw", [0.0, 1.0], [summary["risk"]] * 2, "dashed", 1),
+        Series("Best member", [0.0, 1.0], [min(summary["member_risks"])] * 2, "dashed", None),
+    ]
+    if best := summary.get("best_threshold"):
+        series.append(Series("Chosen on validation images", [best["alpha"]], [best["risk"]], "points", 2))
+    note = "The risk of a random draw is the area under the steps, so some threshold does no worse."
+    yield Plot("Risk against alpha", "Threshold alpha", "Adversarial risk", series, percent=True, note=note)
+
+
+def _gaps(gaps: Any) -> Plot:
+    levels = np.linspace(0, 1, 201)
+    # A gap is a difference of sums of weights, so zero comes with rounding errors.
+    above = (gaps.to_numpy()[:, None] > levels + 1e-9).mean(0)
+    note = (
+        "The gap is the weight of the members that can each be fooled, less the weight that one perturbation "
+        f"fools at once. The area under the steps is its mean, {gaps.mean():.1%}."
+    )
+    series = [Series("", levels, above, "steps")]
+    return Plot("Matching penny gap", "Gap", "Images with a larger gap", series, percent=True, note=note)
+
+
+def _tables(summary: dict[str, Any]) -> Iterator[Table]:
+    def row(name: str, risk: float, **more: Any) -> dict[str, Any]:
+        return {"Classifier": name, "Adversarial risk": Percent.of(risk, summary["images"]), **more}
+
+    optimal, best = summary.get("optimal"), summary.get("best_threshold")
+    risks, weights = summary["member_risks"], summary["weights"]
+    members = sorted(np.argsort(risks)[:MOST_MEMBER_ROWS])
+    rows = [row("Random draw", summary["risk"])]
+    rows += [row("Random draw, optimal weights", optimal["risk"])] if optimal else []
+    rows += [row(f"Threshold at {best['alpha']:.3g}", best["risk"])] if best else []
+    rows += [
+        row(f"Member {at}", risks[at], Weight=weights[at])
+        | {"Optimal weight": optimal and optimal["weights"][at]}
+        for at in members
+    ]
+    note = "Risk is the share of images on which an attacker who knows the weights, not the draw, causes an error."
+    if len(members) < len(risks):
+        note += f" The best {len(members)} of {len(risks)} members are listed."
+    yield Table("Risks", rows, note, half=bool(summary.get("votes")))
+    if summary.get("votes"):
+        shares = _vote_shares(summary)
+        votes = [
+            {"Vote": vote} | {name: column[place] for name, column in shares.items()}
+            for place, vote in enumerate(summary["votes"])
+        ]
+        yield Table("Accuracy of each vote", votes, half=True)

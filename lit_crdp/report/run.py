@@ -1,0 +1,135 @@
+"""The report on one run."""
+
+from collections.abc import Iterator, Mapping
+
+from lit_crdp.report.content import Bars, Block, Highlight, Percent, Report, Section, Table, Text
+from lit_crdp.report.curves import Entry, radius_plots
+from lit_crdp.report.ensemble import ensemble_sections, ensemble_verdict
+from lit_crdp.report.results import BOUNDS, Certified, Results
+from lit_crdp.report.samples import sample_pictures
+from lit_crdp.report.training import settings_section, training_section
+
+MOST_CLASS_BARS = 20
+
+
+def describe_run(run: Results, logs: Mapping[str, Certified] = {}) -> Report:
+    sections = [
+        Section("Robustness", list(_robustness(run, logs))),
+        *ensemble_sections(run),
+        training_section([run]),
+        Section("Classes and images", [*_classes(run), *sample_pictures(run)]),
+        settings_section(run),
+    ]
+    verdict = [*_verdict(run), *ensemble_verdict(run)]
+    return Report(run.name, _subtitle(run), verdict, list(_highlights(run)), sections, [run.folder])
+
+
+def _subtitle(run: Results) -> str:
+    parts = [f"{run.class_of('model')} on {run.class_of('data')}", run.settings.get("model.network")]
+    if run.certified and (noise := run.certified[0].summary["noise"]):
+        parts.append(f"{noise['kind']} noise of scale {noise['scale']:.4g}")
+    if run.training:
+        parts.append(f"{run.training['epochs']} epoch{'s' * (run.training['epochs'] != 1)}")
+    parts.append(f"seed {run.settings.get('seed_everything')}")
+    return " · ".join(filter(None, parts))
+
+
+def _verdict(run: Results) -> Iterator[Text]:
+    if run.collapsed:
+        reason = run.summary["reason"].rstrip(".")
+        yield Text(f"This run collapsed, so it has no certified accuracy. {reason}.", warning=True)
+        return
+    if not (run.certified or run.answers or run.attacked):
+        yield Text("This run has not finished. Repeat its fit command to resume it.", warning=True)
+    if run.certified:
+        main = run.certified[0]
+        claim, share = main.claim, main.at(main.main_radius).share
+        yield Text(
+            f"On {share.figure} of {len(main.rows):,} {claim.data}, the answer is right and no change of "
+            f"{claim.norm} size below {main.main_radius:g} can alter it ({BOUNDS[claim.bound]} bound, {main.detail})."
+        )
+    attacks = [attack for attack in run.attacked if attack.summary["share"] == 1]
+    if attacks:
+        worst = min(attacks, key=lambda attack: attack.summary["robust_accuracy"])
+        yield Text(
+            f"Under the most damaging attack that was run, the {worst.method} at {worst.summary['norm']} radius "
+            f"{worst.summary['radius']:.4g}, it is right on {worst.measure.share.figure} of {len(worst.rows):,} "
+            f"{worst.data}. A stronger attack may do more harm."
+        )
+    elif run.answers and not run.certified:
+        clean, _ = run.answers
+        yield Text(
+            f"The model is right on {clean.share.figure} of {len(clean.outcomes):,} clean {clean.data}. It has "
+            "no certificate and has not met a full attack: run the attack command to measure its robustness."
+        )
+
+
+def _highlights(run: Results) -> Iterator[Highlight]:
+    shares = [("Clean accuracy", run.answers[0].share)] if run.answers else []
+    if run.certified:
+        main = run.certified[0]
+        radii = sorted({main.radii[0], main.main_radius, main.radii[-1]})
+        shares += [(f"Certified at {main.claim.norm} {radius:g}", main.at(radius).share) for radius in radii]
+    attacked = {attack.measure.name for attack in run.attacked}
+    shares += [(measure.name, measure.share) for measure in run.measures() if measure.name in attacked][-2:]
+    for label, share in shares:
+        yield Highlight(label, share.figure, f"95%: {share.interval}")
+    if run.certified and (radius := run.certified[0].summary["average_radius"]) is not None:
+        yield Highlight("Average certified radius", f"{radius:.3f}", str(run.certified[0].claim))
+
+
+def _robustness(run: Results, logs: Mapping[str, Certified]) -> Iterator[Block]:
+    curves = [
+        Entry(f"Certified: {len(certified.rows):,} images, {certified.detail}", certified, colour)
+        for colour, certified in enumerate(run.certified)
+    ]
+    methods = sorted({attack.method for attack in run.attacked})
+    attacks = [
+        Entry(f"Attacked: {attack.method}", attack, len(curves) + methods.index(attack.method))
+        for attack in run.attacked
+    ]
+    yield from radius_plots(curves, attacks, logs)
+    measures = [run.answers[0]] if run.answers else []
+    measures += [certified.at(radius) for certified in run.certified for radius in certified.radii]
+    measures += [attack.measure for attack in run.attacked]
+    rows = [
+        {
+            "Measure": measure.name,
+            "Share": measure.share,
+            "Images": len(measure.outcomes),
+            "Split": measure.data.split,
+            "How": measure.detail or None,
+        }
+        for measure in measures
+    ]
+    if rows:
+        yield Table("Results", rows)
+
+
+def _classes(run: Results) -> Iterator[Block]:
+    if not run.answers:
+        return
+    clean, labels = run.answers
+    measures = [(clean, labels)]
+    if run.certified and (main := run.certified[0]).claim.data == clean.data:
+        measures.append((main.at(main.main_radius), main.rows.set_index("index")["label"]))
+    shares = {
+        measure.name: {
+            label: Percent.of(group.mean(), len(group))
+            for label, group in measure.outcomes.groupby(its_labels)
+        }
+        for measure, its_labels in measures
+    }
+    names, counts = run.training["class_names"], labels.value_counts().sort_index()
+    shown = [label for label in counts.index if all(label in group for group in shares.values())]
+    title = "Accuracy by class"
+    if len(shown) > MOST_CLASS_BARS:
+        shown = sorted(shown, key=lambda label: shares[clean.name][label].value)[:MOST_CLASS_BARS]
+        title = f"The {MOST_CLASS_BARS} least accurate classes"
+    groups = {name: [group[label] for label in shown] for name, group in shares.items()}
+    yield Bars(title, f"Share of the class's {clean.data.split} images", [names[at] for at in shown], groups)
+    rows = [
+        {"Class": names[label], "Images": count} | {name: group.get(label) for name, group in shares.items()}
+        for label, count in counts.items()
+    ]
+    yield Table("Results by class", rows, half=True)

@@ -1,0 +1,194 @@
+"""The report on a sweep."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from lit_crdp.report.content import Block, Code, Highlight, Plot, Report, Section, Series, Table, Text
+from lit_crdp.report.curves import Entry, radius_plots
+from lit_crdp.report.effects import Objective, Parameter, effects, importances, parallel
+from lit_crdp.report.results import Certified, Results
+from lit_crdp.report.tables import shown
+from lit_crdp.runs.sweep_folder import SweepFolder
+
+BEST_TRIALS, MOST_CURVES = 10, 6
+STATES = {
+    "COMPLETE": "complete",
+    "PRUNED": "pruned",
+    "FAIL": "failed",
+    "RUNNING": "running",
+    "WAITING": "waiting",
+}
+
+
+class Sweep:
+    """A sweep's trials. `complete` has the best trial on the first objective first."""
+
+    def __init__(self, folder: SweepFolder) -> None:
+        self.folder, self.record = folder, folder.record
+        self.objectives = [Objective.of(objective) for objective in self.record["objectives"]]
+        self.labels = {key: _short(key) for key in self.record["parameters"]}
+        scores = [objective.column for objective in self.objectives]
+        trials = folder.trials
+        self.trials = trials.reindex(columns=list(dict.fromkeys([*trials, *self.labels, *scores, "reason"])))
+        self.complete = self.trials[self.trials["state"] == "COMPLETE"].sort_values(
+            scores, ascending=[not objective.maximize for objective in self.objectives], kind="stable"
+        )
+        self.chosen: list[dict[str, Any]] = self.record.get("chosen") or []
+
+    def parameters(self) -> list[Parameter]:
+        return [
+            Parameter(self.labels[key], self.complete[key], "choices" in space, space.get("log", False))
+            for key, space in self.record["parameters"].items()
+        ]
+
+    def settings_of(self, trial: Mapping[Any, Any]) -> dict[str, Any]:
+        return {label: None if pd.isna(trial[key]) else trial[key] for key, label in self.labels.items()}
+
+    def rows(self, trials: pd.DataFrame) -> list[dict[str, Any]]:
+        rows = []
+        for trial in trials.to_dict("records"):
+            row = {"Trial": str(trial["number"]), **self.settings_of(trial)}
+            for objective in self.objectives:
+                row[objective.label] = objective.cell(trial[objective.column])
+                row[f"{objective.label}, spread"] = objective.cell(trial.get(f"{objective.column}_spread"))
+            rows.append(row)
+        return rows
+
+    def chosen_runs(self) -> list[Results]:
+        """The model of each chosen trial's first seed. Trials may share one."""
+        numbers: dict[str, list[str]] = {}
+        for trial in self.chosen:
+            numbers.setdefault(trial["runs"][0], []).append(str(trial["number"]))
+        return [Results(self.folder.run(run), f"trial {', '.join(its)}") for run, its in numbers.items()]
+
+
+def _short(key: str) -> str:
+    parts = [part for part in key.split(".") if part != "init_args"]
+    return ".".join(
+        parts[1:] if parts[0] in ("model", "certification") and parts[1:] != ["class_path"] else parts
+    )
+
+
+def describe_sweep(folder: SweepFolder, logs: Mapping[str, Certified] = {}) -> Report:
+    sweep = Sweep(folder)
+    states = sweep.trials["state"].value_counts()
+    counts = ", ".join(f"{states[state]:,} {word}" for state, word in STATES.items() if state in states)
+    seeds = len(sweep.record["seeds"])
+    subtitle = f"Sweep · {sweep.record['sampler']} sampler · {seeds} seed{'s' * (seeds > 1)} for each trial"
+    sections = [Section("Chosen trials", list(_chosen(sweep, logs)))]
+    if len(sweep.complete):
+        found = sweep.parameters(), sweep.objectives, sweep.complete
+        plots = [
+            plot for objective in sweep.objectives for plot in effects(found[0], objective, sweep.complete)
+        ]
+        note = "On validation images. The best of many trials is flattered by its luck there."
+        best = Table("Best trials", sweep.rows(sweep.complete.head(BEST_TRIALS)), note)
+        sections += [
+            Section("Search", [*_fronts(sweep), importances(*found), parallel(*found), best]),
+            Section("Effect of each parameter", plots),
+        ]
+    sections += [Section("Failures", list(_failures(sweep))), Section("All trials", list(_all_trials(sweep)))]
+    highlights = [*_highlights(sweep), Highlight("Trials", f"{len(sweep.trials):,}", counts)]
+    return Report(sweep.record["name"], subtitle, [_verdict(sweep)], highlights, sections, folder.runs())
+
+
+def _figure(objective: Objective, value: float | None) -> str:
+    return shown(objective.cell(value)) or "unknown"
+
+
+def _verdict(sweep: Sweep) -> Text:
+    if sweep.complete.empty:
+        return Text("No trial has completed, so there is nothing to choose from.", warning=True)
+    if not sweep.chosen:
+        return Text(
+            "This sweep has not finished: its figures are from validation images alone.", warning=True
+        )
+    best, first = sweep.chosen[0], sweep.objectives[0]
+    trial = sweep.trials.set_index("number").loc[best["number"]]
+    settings = [
+        f"{key} {shown(value)}" for key, value in sweep.settings_of(trial).items() if value is not None
+    ]
+    front = len(sweep.record["front"])
+    others = f" It is one of {front} trials on the Pareto front." * (len(sweep.objectives) > 1 and front > 1)
+    return Text(
+        f"Trial {best['number']} did best on validation images, with {', '.join(settings)}. {first.label} on "
+        f"the test images is {_figure(first, best['test'].get(first.column))}.{others}"
+    )
+
+
+def _highlights(sweep: Sweep) -> Iterator[Highlight]:
+    for best in sweep.chosen[:1]:
+        for objective in sweep.objectives:
+            test, validation = (
+                _figure(objective, best[key].get(objective.column)) for key in ("test", "validation")
+            )
+            yield Highlight(objective.label, test, f"on test images; {validation} on validation")
+
+
+def _chosen(sweep: Sweep, logs: Mapping[str, Certified]) -> Iterator[Block]:
+    if not sweep.chosen:
+        return
+    trials, rows = sweep.trials.set_index("number"), []
+    for trial in sweep.chosen:
+        row = {"Trial": str(trial["number"]), **sweep.settings_of(trials.loc[trial["number"]])}
+        for one in sweep.objectives:
+            row[one.label] = one.cell(trial["test"].get(one.column))
+            row[f"{one.label}, spread"] = one.cell((trial.get("test_spread") or {}).get(one.column))
+        rows.append(row | {"Config": trial["config"]})
+    yield Table("Chosen trials on the test images", rows, "Chosen on validation images, then tested once.")
+    tested = [
+        (run, one) for run in sweep.chosen_runs() for one in run.certified if one.claim.data.split == "test"
+    ]
+    curves = [
+        Entry(f"Model of {run.name} ({certified.detail})", certified, colour)
+        for colour, (run, certified) in enumerate(tested[:MOST_CURVES])
+    ]
+    yield from radius_plots(curves, logs=logs, envelope=True)
+    yield Text("To train the best model again, from the folder that holds the sweep:")
+    config = f"./{sweep.folder.path.resolve().name}/{sweep.folder.best_path.name}"
+    yield Code(shlex.join(["python", "-m", "lit_crdp", "fit", "--config", config]))
+
+
+def _fronts(sweep: Sweep) -> Iterator[Plot]:
+    """The first objective against each other one; alone, against the trial's number."""
+    trials, (first, *others) = sweep.complete, sweep.objectives
+    if not others:
+        trials = trials.sort_values("number")
+        numbers, scores = trials["number"].to_numpy(), trials[first.column]
+        best = scores.cummax() if first.maximize else scores.cummin()
+        series = [
+            Series("Trials", numbers, scores, "cloud"),
+            Series("Best so far", numbers, best, "steps", 1),
+        ]
+        yield Plot("Progress on validation images", "Trial", first.label, series, percent=first.is_share)
+    on_front = trials["number"].isin(sweep.record.get("front") or [])
+    for other in others:
+        series = [
+            Series(label, part[other.column], part[first.column], style, colour)
+            for label, part, style, colour in (
+                ("Other trials", trials[~on_front], "cloud", None),
+                ("Pareto front", trials[on_front], "points", 1),
+            )
+            if len(part)
+        ]
+        title = "Pareto front on validation images"
+        yield Plot(title, other.label, first.label, series, percent=first.is_share, percent_x=other.is_share)
+
+
+def _failures(sweep: Sweep) -> Iterator[Table]:
+    failed = sweep.trials[sweep.trials["state"] == "FAIL"]
+    rows = [
+        {"Trial": str(trial["number"]), **sweep.settings_of(trial), "Reason": trial["reason"]}
+        for trial in failed.fillna({"reason": "unknown"}).to_dict("records")
+    ]
+    if rows:
+        yield Table("Failed trials", rows)
+
+
+def _all_trials(sweep: Sweep) -> Iterator[Table]:
+    states = sweep.trials["state"].map(STATES)
+    if rows := [row | {"State": state} for row, state in zip(sweep.rows(sweep.trials), states, strict=True)]:
+        yield Table("Every trial, on validation images", rows, folded=True)

@@ -1,0 +1,89 @@
+"""How runs were trained: their curves and their settings."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from lit_crdp.report.content import Code, Plot, Section, Series, Table, Text
+from lit_crdp.report.results import Results
+
+_CERTIFIED = "val_certified_accuracy_"
+_LOSSES = {"train_loss": "Training", "val_loss": "Validation"}
+_ACCURACIES = {
+    "train_accuracy": "Training batches",
+    "val_single_draw_accuracy": "Validation, one draw",
+    "val_accuracy": "Validation, vote",
+}
+
+
+def _series(label: str, metrics: pd.DataFrame, column: str, colour: int) -> Series:
+    known = metrics.dropna(subset=column)
+    return Series(label, known["epoch"].to_numpy(int), known[column].to_numpy(), colour=colour)
+
+
+def _plots_of_one(run: Results) -> Iterator[Plot]:
+    metrics = run.folder.metrics
+    certified = {name: f"Radius {name.removeprefix(_CERTIFIED)}" for name in metrics if _CERTIFIED in name}
+    plots = {
+        "Loss": _LOSSES,
+        "Accuracy": _ACCURACIES,
+        "Certified accuracy": {} if run.collapsed else certified,
+    }
+    present = {title: [name for name in names if name in metrics] for title, names in plots.items()}
+    for title, columns in present.items():
+        if columns:
+            yield Plot(
+                f"{title} by epoch",
+                "Epoch",
+                title,
+                [_series(plots[title][name], metrics, name, colour) for colour, name in enumerate(columns)],
+                percent=title != "Loss",
+                logged=columns,
+                size="small" if all(present.values()) else "half",
+                note="A cheap pass on validation images, with few samples." * (title == "Certified accuracy"),
+            )
+
+
+def _plots_of_several(runs: Sequence[Results]) -> Iterator[Plot]:
+    if len({run.training.get("data_fingerprint") for run in runs}) > 1:
+        return
+    metrics = [run.folder.metrics for run in runs]
+    for column, title, note in [
+        ("val_single_draw_accuracy", "Validation accuracy", "Of one draw, for a randomized model."),
+        ("val_loss", "Validation loss", "Each run's own objective: compare shapes, not heights."),
+    ]:
+        series = [
+            _series(run.name, table, column, colour)
+            for colour, (run, table) in enumerate(zip(runs, metrics, strict=True))
+            if column in table
+        ]
+        if series:
+            percent = "accuracy" in column
+            yield Plot(f"{title} by epoch", "Epoch", title, series, percent, logged=[column], note=note)
+
+
+def training_section(runs: Sequence[Results]) -> Section:
+    return Section("Training", list(_plots_of_one(runs[0]) if len(runs) == 1 else _plots_of_several(runs)))
+
+
+def settings_section(run: Results) -> Section:
+    # The ./ keeps a name that begins with a dash from being read as an option.
+    folder = f"./{run.folder.name}"
+    command = ["python", "-m", "lit_crdp", "fit", "--config", f"{folder}/config.yaml"]
+    settings = [{"Setting": key, "Value": value} for key, value in run.settings.items() if value is not None]
+    facts = {key: run.summary.get(key) for key in ("device", "precision")} | run.summary.get("versions", {})
+    facts |= {key: run.training.get(key) for key in ("best_epoch", "data_fingerprint")}
+    facts["training seconds"] = run.training.get("seconds")
+    record = [
+        {"Item": key.replace("_", " "), "Value": fact} for key, fact in facts.items() if fact is not None
+    ]
+    return Section(
+        "Settings",
+        [
+            Text("To repeat the run, from the folder that holds it:"),
+            Code(shlex.join([*command, "--run_dir", f"{folder}-repeat"])),
+            Table("Settings", settings, half=bool(record)),
+            *([Table("Record", record, half=True)] if record else []),
+        ],
+    )
