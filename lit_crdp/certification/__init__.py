@@ -1,17 +1,19 @@
 """Monte Carlo certification, which bounds robust accuracy from below."""
 
-from lit_crdp.certification.certificates import Certificates, Draws, is_certified, scored_radius
-from lit_crdp.certification.certifier import Certifier, certify, group_size
+from lit_crdp.certification.certificates import Basis, Certificates, Draws, is_certified, scored_radius
+from lit_crdp.certification.certifier import Certifier, certify, check_certifiable, group_size
 from lit_crdp.certification.radius import certified_radius
 from lit_crdp.certification.settings import Certification
 
 __all__ = [
+    "Basis",
     "Certificates",
     "Certification",
     "Certifier",
     "Draws",
     "certified_radius",
     "certify",
+    "check_certifiable",
     "group_size",
     "is_certified",
     "scored_radius",

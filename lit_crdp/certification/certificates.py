@@ -41,6 +41,17 @@ def class_to_certify(selection_counts: Tensor, settings: Certification) -> Tenso
 
 
 @dataclass(frozen=True)
+class Basis:
+    """What it takes, beside the counts, to turn them into radii."""
+
+    noise: Guarantee
+    dimension: int
+    precision: str
+    abstains: bool  # whether the last column counts the base classifier's abstentions
+    selected_for: tuple[float | None, int | None]  # the vote that the selection draws made clear
+
+
+@dataclass(frozen=True)
 class Draws:
     """All that sampling found. The tensors have one row for each image."""
 
@@ -48,11 +59,7 @@ class Draws:
     selection_counts: Tensor
     single_draw: Tensor  # the answer of one further draw
     decided_radius: Tensor | None  # after early stopping: the largest asked radius certified, or NaN
-    selected_for: tuple[float | None, int | None]  # the vote that the selection draws made clear
-    guarantee: Guarantee
-    dimension: int
-    precision: str
-    abstains: bool  # whether the last column counts the base classifier's abstentions
+    basis: Basis
 
     @classmethod
     def joined(cls, parts: Sequence["Draws"]) -> "Draws":
@@ -82,7 +89,7 @@ class Certificates:
 
     @property
     def precision(self) -> str:
-        return self.draws.precision
+        return self.draws.basis.precision
 
     @property
     def stopped_early(self) -> bool:
@@ -127,7 +134,7 @@ class Certificates:
         return Share.of(self.accuracy(radius), len(self))
 
     def safe_share(self, radius: float) -> float:
-        """The share of images on which no wrong answer can be forced within `radius`; an abstention may be."""
+        """The share of images on which no wrong answer, at most an abstention, can be forced."""
         alpha, positive_class = self.settings.vote_rule
         if alpha is None or alpha <= 0.5 or positive_class is not None:
             return self.accuracy(radius)
@@ -172,11 +179,11 @@ class Certificates:
 
     @property
     def _rule(self) -> RadiusRule:
-        return RadiusRule(self.draws.guarantee, self.settings, self.draws.dimension)
+        return RadiusRule(self.draws.basis.noise, self.settings, self.draws.basis.dimension)
 
     @property
     def _vote_changed(self) -> bool:
-        return self.settings.vote_rule != self.draws.selected_for
+        return self.settings.vote_rule != self.draws.basis.selected_for
 
     @property
     def _chosen_on_counts(self) -> bool:
@@ -195,7 +202,7 @@ class Certificates:
         return self.labels
 
     def _as_answers(self, columns: Tensor) -> Tensor:
-        return columns.masked_fill(self.draws.abstains & (columns == self.counts.shape[1] - 1), ABSTAIN)
+        return columns.masked_fill(self.draws.basis.abstains & (columns == self.counts.shape[1] - 1), ABSTAIN)
 
 
 def _mean(values: Tensor) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_crdp.certification.certificates import Certificates, Draws, class_to_certify
+from lit_crdp.certification.certificates import Basis, Certificates, Draws, class_to_certify
 from lit_crdp.certification.radius import RadiusRule
 from lit_crdp.certification.sampling import Sampler
 from lit_crdp.certification.sequential import decide_radii, selection_counts
@@ -24,6 +24,11 @@ def group_size(device: torch.device) -> int:
     return 32 if device.type == "cpu" else 256
 
 
+def check_certifiable(model: nn.Module, example: Tensor, settings: Certification) -> RadiusRule:
+    """The rule that gives this model's radii. Raises where there is none."""
+    return RadiusRule(guarantee_of(model, example), settings, example[0].numel())
+
+
 class Certifier:
     """Certifies groups of images for a model with the weights that it has now."""
 
@@ -32,9 +37,16 @@ class Certifier:
         self.device = device_of(model, example)
         example = example[: group_size(torch.device("cpu"))].to(self.device)
         with torch.no_grad(), evaluating(model), seeded(self.device, seed, "prepare"):
-            self.rule = RadiusRule(guarantee_of(model, example), settings, example[0].numel())
+            self.rule = check_certifiable(model, example, settings)
             self.sampler = Sampler(cast(Classifier, model), example, settings)
         self.classes = self.sampler.classes - abstains(model)
+        self.basis = Basis(
+            self.rule.guarantee,
+            self.rule.dimension,
+            self.sampler.precision,
+            abstains(model),
+            settings.vote_rule,
+        )
 
     @torch.no_grad()
     def draw(
@@ -54,17 +66,8 @@ class Certifier:
                     decided, counts = decide_radii(count, self.rule, classes, self.sampler.classes, progress)
                 else:
                     counts = count(everyone, settings.samples, progress)
-        return Draws(
-            torch.from_numpy(counts),
-            selection,
-            single_draw,
-            None if decided is None else torch.from_numpy(decided),
-            settings.vote_rule,
-            self.rule.guarantee,
-            self.rule.dimension,
-            self.sampler.precision,
-            abstains(self.model),
-        )
+        radius = None if decided is None else torch.from_numpy(decided)
+        return Draws(torch.from_numpy(counts), selection, single_draw, radius, self.basis)
 
 
 def certify(

@@ -36,7 +36,7 @@ def pixeldp_radii(guarantee: Guarantee, top: np.ndarray, runner_up: np.ndarray) 
 
 @dataclass(frozen=True)
 class RadiusRule:
-    """One vote, bound and norm, for inputs of `dimension` values. Radii are NaN where nothing is certified."""
+    """One vote, bound and norm, for inputs of `dimension` values. Radii are NaN for abstentions."""
 
     guarantee: Guarantee
     settings: Certification

@@ -1,6 +1,13 @@
 """Randomized classifiers, and ensembles that vote."""
 
-from lit_crdp.classifiers.base import Classifier, abstains, answers, guarantee_of, has_input_noise, is_randomized
+from lit_crdp.classifiers.base import (
+    Classifier,
+    abstains,
+    answers,
+    guarantee_of,
+    has_input_noise,
+    is_randomized,
+)
 from lit_crdp.classifiers.ensembles import VOTES, Committee, Mixture, combine, is_finite_mixture
 from lit_crdp.classifiers.frozen import frozen_draw
 from lit_crdp.classifiers.noisy import Noisy
@@ -24,8 +31,8 @@ __all__ = [
     "derandomize",
     "frozen_draw",
     "guarantee_of",
-    "is_finite_mixture",
     "has_input_noise",
+    "is_finite_mixture",
     "is_randomized",
     "union_of_intersections",
 ]

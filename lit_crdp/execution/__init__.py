@@ -1,7 +1,7 @@
 """How networks are run: modes, random streams, precision, memory layout and CUDA graphs."""
 
 from lit_crdp.execution.batches import batch_rows
-from lit_crdp.execution.fast import PRECISIONS, FastModel, native_precision
+from lit_crdp.execution.fast import PRECISIONS, FastModel, native_precision, prefer_channels_last
 from lit_crdp.execution.state import derive_seed, device_of, evaluating, seeded, substituted
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "device_of",
     "evaluating",
     "native_precision",
+    "prefer_channels_last",
     "seeded",
     "substituted",
 ]

@@ -1,0 +1,94 @@
+"""Certificates as the rows and the summary that a run folder stores, and back."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from lit_crdp.callbacks.grouped import is_collapsed, with_intervals
+from lit_crdp.certification import Basis, Certificates, Certification, Draws
+from lit_crdp.metrics import AbstentionRate, AverageCertifiedRadius, CertifiedAccuracy
+from lit_crdp.noise import Guarantee
+
+DEFAULT_RADII = [0.0, 0.25, 0.5, 1.0]
+_LOCAL = {"sync_on_compute": False}  # the certificates at hand are complete, whichever rank holds them
+
+
+def radius_name(radius: float) -> str:
+    """The key of a radius in summaries and metric names, such as 0.5 or 1.0."""
+    return repr(float(radius))
+
+
+def to_columns(certificates: Certificates) -> dict[str, Tensor]:
+    draws = certificates.draws
+    return {
+        "prediction": certificates.prediction,
+        "radius": certificates.radius,
+        "samples": certificates.samples,
+        "vote": certificates.vote,
+        "single_draw": draws.single_draw,
+        **{f"count_{label}": column for label, column in enumerate(draws.counts.T)},
+        **{f"selection_count_{label}": column for label, column in enumerate(draws.selection_counts.T)},
+    }
+
+
+def from_rows(rows: pd.DataFrame, basis: Basis, settings: Certification) -> Certificates:
+    def tensor(cells: pd.DataFrame | pd.Series) -> Tensor:
+        return torch.tensor(cells.to_numpy())
+
+    counts, selection_counts = (tensor(rows.filter(regex=name)) for name in ("^count_", "^selection_count_"))
+    decided_radius = tensor(rows.radius.astype(float)) if settings.stops_early else None
+    draws = Draws(counts, selection_counts, tensor(rows.single_draw), decided_radius, basis)
+    return Certificates(draws, settings, tensor(rows.label))
+
+
+def stored_basis(summary: dict[str, Any]) -> Basis:
+    plain = {name: summary[name] for name in ("dimension", "precision", "abstains")}
+    return Basis(Guarantee(**summary["noise"]), selected_for=tuple(summary["selected_for"]), **plain)
+
+
+def _measure(metric: Metric, certificates: Certificates) -> float:
+    metric.update(certificates.prediction, certificates.radius, certificates.labels)
+    return metric.compute().item()
+
+
+def certified_accuracies(certificates: Certificates) -> dict[str, float]:
+    radii = certificates.settings.radii or DEFAULT_RADII
+    return {
+        radius_name(radius): _measure(CertifiedAccuracy(radius, **_LOCAL), certificates) for radius in radii
+    }
+
+
+def summary_of(certificates: Certificates, inputs: str = "clean") -> dict[str, Any]:
+    """A collapsed classifier gets no certified figures: a constant answer is certified at every radius."""
+    settings, labels = certificates.settings, certificates.labels
+    assert labels is not None
+    collapsed = inputs == "clean" and is_collapsed(certificates.draws.selection_counts.argmax(1), labels)
+    has_radii = not (certificates.stopped_early or collapsed)
+    shares: dict[str, Any] = {
+        "accuracy": certificates.vote_accuracy,
+        "single_draw_accuracy": certificates.single_draw_accuracy,
+        "certified_accuracy": {} if collapsed else certified_accuracies(certificates),
+        "abstention_rate": _measure(AbstentionRate(**_LOCAL), certificates) if has_radii else None,
+    }
+    if has_radii and settings.vote_threshold is not None:
+        shares["safe_share"] = {
+            name: certificates.safe_share(float(name)) for name in shares["certified_accuracy"]
+        }
+    average_radius = _measure(AverageCertifiedRadius(**_LOCAL), certificates) if has_radii else math.nan
+    named = ("samples", "failure_probability", "vote_threshold", "positive_class", "scores")
+    return {
+        **with_intervals(shares, len(labels)),
+        "average_radius": average_radius if math.isfinite(average_radius) else None,
+        "norm": certificates.norm,
+        "bound": certificates.bound,
+        **{name: getattr(settings, name) for name in named},
+        "inputs": inputs,
+        "collapsed": collapsed,
+        "stopped_early": certificates.stopped_early,
+        **asdict(certificates.draws.basis),
+    }

@@ -1,0 +1,98 @@
+"""Monte Carlo certification: a cheap pass during training, and the full one afterwards."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import pandas as pd
+from lightning import Callback, LightningModule, Trainer
+from torch import Tensor, nn
+
+from lit_crdp.callbacks.certificate_tables import (
+    DEFAULT_RADII,
+    certified_accuracies,
+    from_rows,
+    radius_name,
+    summary_of,
+    to_columns,
+)
+from lit_crdp.callbacks.grouped import Group, GroupedEvaluation
+from lit_crdp.certification import Certificates, Certification, Certifier, certify
+from lit_crdp.data import Images
+from lit_crdp.errors import check_count
+from lit_crdp.execution import derive_seed
+from lit_crdp.runs import Evaluation, read_json, write_json
+
+
+@dataclass
+class CertificationPlan(Certification):
+    """The certification of a run.
+
+    Args:
+        images: Test images to certify, spread over the split. By default all of them.
+        validation_images: Images of the cheap pass after each epoch. Zero skips it.
+        validation_samples: Noisy passes for each of those images.
+    """
+
+    images: int | None = None
+    validation_images: int = 100
+    validation_samples: int = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.images is not None:
+            check_count("images", self.images)
+        check_count("validation_images", self.validation_images, at_least=0)
+        check_count("validation_samples", self.validation_samples)
+
+    @property
+    def full(self) -> Certification:
+        return Certification(**{field.name: getattr(self, field.name) for field in fields(Certification)})
+
+    @property
+    def quick(self) -> Certification:
+        return replace(self.full, samples=self.validation_samples, radii=self.radii or DEFAULT_RADII)
+
+
+class QuickCertification(Callback):
+    """Logs certified accuracy on a few validation images. So few samples understate it at large radii."""
+
+    def __init__(self, images: Images, settings: Certification, seed: int) -> None:
+        self._images, self._settings, self._seed = images, settings, derive_seed(seed, "validation")
+        certified = (
+            f"val_certified_accuracy_{radius_name(radius)}" for radius in settings.radii or DEFAULT_RADII
+        )
+        self.logged = ["val_accuracy", *certified]
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        classifier, batch = pl_module.get_submodule("classifier"), self._images.batch(slice(None))
+        certificates = certify(classifier, *batch, seed=self._seed, **vars(self._settings))
+        figures = [certificates.vote_accuracy, *certified_accuracies(certificates).values()]
+        pl_module.log_dict(dict(zip(self.logged, figures, strict=True)), sync_dist=True)
+
+
+class FullCertification(GroupedEvaluation):
+    """Certifies a split, and keeps the raw counts."""
+
+    title = "Certifying"
+
+    def __init__(
+        self, evaluation: Evaluation, images: Images, group_size: int, settings: Certification
+    ) -> None:
+        super().__init__(evaluation, images, group_size)
+        self._settings = settings
+
+    def begin(self, classifier: nn.Module, example: Tensor) -> None:
+        # A certificate is about the network as it was run, so resuming keeps the precision.
+        record, settings = self.evaluation.path / "groups" / "precision.json", self._settings
+        if record.exists():
+            settings = replace(settings, precision=read_json(record)["precision"])
+        self._certifier = Certifier(classifier, example, settings, self.evaluation.settings["seed"])
+        write_json(record, {"precision": self._certifier.sampler.precision})
+
+    def score(self, group: Group) -> dict[str, Tensor]:
+        draws = self._certifier.draw(group.images, group.number, group.progress)
+        return to_columns(Certificates(draws, self._settings))
+
+    def summarise(self, rows: pd.DataFrame) -> dict[str, Any]:
+        certificates = from_rows(rows, self._certifier.basis, self._settings)
+        return summary_of(certificates, self.evaluation.settings["inputs"])

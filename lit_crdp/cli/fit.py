@@ -1,0 +1,47 @@
+"""Train a defense, and evaluate it on the test split."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from lit_crdp.errors import UserError
+from lit_crdp.experiment.arguments import preset_names, read_arguments
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--config",
+        "-c",
+        action="append",
+        default=[],
+        metavar="FILE_OR_PRESET",
+        help=f"a YAML file, or one of: {', '.join(preset_names())}",
+    )
+    parser.add_argument("--run_dir", metavar="DIR", help="default: runs/<config name>-<hash of the settings>")
+    parser.add_argument("--print_config", action="store_true", help="print every setting, and stop")
+    parser.epilog = (
+        "Any setting can be changed by its dotted name, as in --data.root DIR --trainer.max_epochs 3 "
+        "--model.attack.radius 8/255. The same command resumes an unfinished run."
+    )
+    parser.set_defaults(overrides=[])
+
+
+def run(arguments: Namespace) -> None:
+    settings = read_arguments([*(f"--config={name}" for name in arguments.config), *arguments.overrides])
+    if not settings:
+        raise UserError("fit needs a config, as in: fit --config mnist-quick")
+
+    import yaml
+
+    from lit_crdp.experiment.config import resolve_settings, run_name
+    from lit_crdp.experiment.fit import fit
+    from lit_crdp.experiment.terminal import print_summary
+
+    config = resolve_settings(settings)
+    if arguments.print_config:
+        print(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), end="")
+        return
+    config_name = Path(arguments.config[-1]).stem if arguments.config else "run"
+    run_dir = arguments.run_dir or Path("runs", run_name(config_name, config))
+    summary = fit(config, run_dir)
+    if summary is not None:
+        print_summary(summary, f"Run folder: {run_dir}")

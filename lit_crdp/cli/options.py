@@ -1,0 +1,77 @@
+"""Options that several commands share."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from dataclasses import fields, replace
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lit_crdp.certification import Certification
+    from lit_crdp.experiment.run import Run
+
+
+def number(text: str) -> float:
+    """0.5, 8/255 or 1e-3."""
+    try:
+        return float(Fraction(text)) if "/" in text else float(text)
+    except (ValueError, ZeroDivisionError):
+        raise ArgumentTypeError(f"{text!r} is not a number") from None
+
+
+def count(text: str) -> int:
+    """10000 or 1e4."""
+    if not number(text).is_integer():
+        raise ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text) if text.isdigit() else int(number(text))
+
+
+def truth(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ArgumentTypeError(f"{text!r} is neither true nor false")
+    return text.lower() == "true"
+
+
+def add_run(parser: ArgumentParser) -> None:
+    parser.add_argument("run_dir", metavar="RUN", help="a run folder")
+    parser.add_argument("--network", help="the run's network, where it is code from outside lit_crdp")
+    parser.add_argument(
+        "--data.root", dest="data_root", metavar="DIR", help="the run's data, if it has moved"
+    )
+    parser.add_argument("--accelerator", default="auto", help="cpu or gpu (default: the best there is)")
+    parser.add_argument("--devices", type=count, default=1, help="devices that share the images (default: 1)")
+
+
+def add_images(parser: ArgumentParser) -> None:
+    parser.add_argument("--split", type=str.lower, default="test", choices=("train", "validation", "test"))
+    parser.add_argument("--images", type=count, help="use this many images, spread over the split")
+    parser.add_argument("--seed", type=count, help="default: the run's")
+
+
+def opened_run(arguments: Namespace) -> "Run":
+    from lit_crdp.experiment.run import open_run
+
+    hardware = {"accelerator": arguments.accelerator, "devices": arguments.devices}
+    return open_run(arguments.run_dir, arguments.network, hardware, arguments.data_root)
+
+
+def add_certification(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("certification (defaults come from the run's config)").add_argument
+    add("--samples", type=count, help="noisy passes for each image")
+    add("--failure_probability", type=number, help="the chance that one certificate is wrong")
+    add("--norm", help="l1, l2 or linf")
+    add("--bound", help="two_class, one_class or pixeldp")
+    add("--vote_threshold", type=number, help="answer only with a class whose probability exceeds this")
+    add("--positive_class", type=count, help="makes the threshold the binary rule, for this class")
+    add("--scores", help="hard, or soft for the expected softmax")
+    add("--precision", help="auto, float32, bfloat16 or float16")
+    add("--batch_size", type=count, help="noisy passes at once")
+
+
+def certification_of(arguments: Namespace, run: "Run") -> "Certification":
+    """The run's certification settings, with those on the command line in their place."""
+    settings = run.setup.certification.full
+    given: dict[str, Any] = {field.name: getattr(arguments, field.name, None) for field in fields(settings)}
+    changes = {name: value for name, value in given.items() if value is not None}
+    if "vote_threshold" in changes:
+        changes.setdefault("bound", None)  # the run's own bound may be one for the plurality vote
+    return replace(settings, **changes)

@@ -1,0 +1,229 @@
+"""The one training step that every defense shares: attack a share of the batch, mix, compute the loss."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from lightning import Callback, LightningModule
+from lightning.pytorch.callbacks import EMAWeightAveraging
+from torch import Tensor, nn
+
+from lit_crdp.attacks import PGD
+from lit_crdp.attacks.losses import expected_cross_entropy
+from lit_crdp.classifiers.base import check_finite, shares_draws
+from lit_crdp.defenses.augmentation import Augmentation
+from lit_crdp.defenses.losses import divergence, log_mean_softmax
+from lit_crdp.defenses.optimization import Optimization
+from lit_crdp.errors import UserError, check_count, check_number
+from lit_crdp.execution import evaluating, seeded
+from lit_crdp.networks import build_network, is_built_in, load_weights
+
+if TYPE_CHECKING:
+    Network = str | nn.Module
+else:  # a config parser that saw nn.Module here would import whatever a config names
+    Network = str
+
+Batch = tuple[Tensor, Tensor]
+_STEPS_BETWEEN_CHECKS = 50
+_ATTACK_PRECISIONS = {"bf16-mixed": "bfloat16", "16-mixed": "auto"}
+
+
+class Learner(NamedTuple):
+    """A model that is trained on its own mix of clean and adversarial images."""
+
+    model: nn.Module
+    adversarial_ratio: float
+
+
+class Defense(LightningModule):
+    """Trains `classifier`, which subclasses make from the network.
+
+    Args:
+        network: CoherentCNN, ResNet18, SmallResNet, or the import path of your own module.
+        network_args: Keyword arguments for the network.
+        weights: A file of weights to start from.
+        adversarial_ratio: The share of each batch that fresh adversarial examples replace.
+        attack: The attack that makes them.
+        ratio_ramp_epochs: Epochs over which the ratio rises from zero.
+        radius_ramp_epochs: Epochs over which the attack's radius and step rise from zero.
+        trades: The weight of the TRADES loss, which keeps attacked images and adds their examples.
+        draws: Draws of a randomized classifier for each training image.
+        consistency: The weight of the loss that makes those draws agree.
+        optimizer: The optimiser, its schedule and weight averaging.
+        augmentation: Random changes to training images.
+    """
+
+    classifier: nn.Module
+
+    def __init__(
+        self,
+        network: Network = "CoherentCNN",
+        network_args: dict[str, bool | int | float | str | list[int] | list[float] | None] | None = None,
+        weights: str | None = None,
+        adversarial_ratio: float = 0.3,
+        attack: PGD = PGD(),
+        ratio_ramp_epochs: float = 0.0,
+        radius_ramp_epochs: float = 0.0,
+        trades: float = 0.0,
+        draws: int = 1,
+        consistency: float = 0.0,
+        optimizer: Optimization = Optimization(),
+        augmentation: Augmentation = Augmentation(),
+    ) -> None:
+        super().__init__()
+        check_number("adversarial_ratio", adversarial_ratio, at_least=0, at_most=1)
+        check_number("ratio_ramp_epochs", ratio_ramp_epochs, at_least=0)
+        check_number("radius_ramp_epochs", radius_ramp_epochs, at_least=0)
+        check_number("trades", trades, at_least=0)
+        check_number("consistency", consistency, at_least=0)
+        check_count("draws", draws)
+        if consistency and draws < 2:
+            raise UserError("consistency compares draws, so it needs draws of at least 2.")
+        if trades and not attack.random_start:
+            raise UserError("trades needs attack.random_start: its loss has no gradient at the clean image.")
+        self.use_network(network)
+        self.network_args, self.weights = network_args or {}, weights
+        self.adversarial_ratio, self.attack = adversarial_ratio, attack
+        self.ratio_ramp_epochs, self.radius_ramp_epochs = ratio_ramp_epochs, radius_ramp_epochs
+        self.trades, self.draws, self.consistency = trades, draws, consistency
+        self.optimization, self.augmentation = optimizer, augmentation
+
+    # What subclasses decide
+
+    def build(self, input_shape: tuple[int, ...], classes: int, pretrained: bool = True) -> None:
+        """Make `classifier`. Without `pretrained` no weights are read, because a checkpoint follows."""
+        self.classifier = self.randomize(self.new_network(input_shape, classes, pretrained))
+
+    def randomize(self, network: nn.Module) -> nn.Module:
+        return network
+
+    def learners(self) -> list[Learner]:
+        return [Learner(self.classifier, self.adversarial_ratio)]
+
+    @property
+    def starts_trained(self) -> bool:
+        """Whether a run of no epochs may be meant. A user's own network may load its weights itself."""
+        (network,) = self._network
+        return self.weights is not None or not (isinstance(network, str) and is_built_in(network))
+
+    def use_network(self, network: Network) -> None:
+        self._network = (network,)  # in a tuple, so that a module is registered once, under `classifier`
+
+    def new_network(self, input_shape: tuple[int, ...], classes: int, pretrained: bool) -> nn.Module:
+        (network,) = self._network
+        if isinstance(network, str):
+            own_weights = pretrained and self.weights is None
+            network = build_network(network, classes, input_shape, self.network_args, own_weights)
+        if pretrained and self.weights is not None:
+            load_weights(network, self.weights)
+        return network
+
+    # Training
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.classifier(images)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        images, labels = batch
+        epochs = self.current_epoch + (batch_idx + 1) / self.trainer.num_training_batches
+        ramps = _ramp(epochs, self.ratio_ramp_epochs), _ramp(epochs, self.radius_ramp_epochs)
+        loss, accuracy = self._objective(self.augmentation(images), labels, *ramps)
+        self._record(loss.detach(), accuracy, batch_idx)
+        return loss
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        """The training objective at its full strength, so that a ramp cannot favour an early epoch."""
+        images, labels = batch
+        with seeded(self.device, "validation", self.global_rank, batch_idx):
+            loss, _ = self._objective(images, labels, 1.0, 1.0)
+            logits = self(images)
+        check_finite(loss.isfinite() & logits.isfinite().all())
+        figures = {"val_loss": loss, "val_single_draw_accuracy": (logits.argmax(1) == labels).float().mean()}
+        self.log_dict(figures, batch_size=len(labels), sync_dist=True)
+
+    def test_step(self, *batch: Any) -> None:
+        """Testing is the work of callbacks, which certify or attack."""
+
+    def _objective(
+        self, images: Tensor, labels: Tensor, share: float, strength: float
+    ) -> tuple[Tensor, Tensor]:
+        """The loss and the accuracy, averaged over the learners."""
+        results = [
+            self._mixed_loss(model, images, labels, round(share * ratio * len(images)), strength)
+            for model, ratio in self.learners()
+        ]
+        loss, accuracy = torch.stack(results).mean(0)
+        return loss, accuracy.detach()
+
+    def _mixed_loss(
+        self, model: nn.Module, images: Tensor, labels: Tensor, attacked: int, strength: float
+    ) -> Tensor:
+        """Batches are shuffled, so their first `attacked` images are a fair sample."""
+        inputs = images
+        if attacked:
+            examples = self.adversarial_examples(model, images[:attacked], labels[:attacked], strength)
+            inputs = torch.cat([images, examples] if self.trades else [examples, images[attacked:]])
+        logits, extra = self._draw(model, inputs).split([len(images), len(inputs) - len(images)], dim=1)
+        loss = expected_cross_entropy(logits, labels).mean()
+        if self.consistency:
+            loss = loss + self.consistency * divergence(logits, logits).mean()
+        if self.trades and attacked:
+            loss = loss + self.trades * divergence(logits[:, :attacked], extra).sum() / len(images)
+        return torch.stack([loss, (logits.argmax(-1) == labels).float().mean()])
+
+    def adversarial_examples(
+        self, model: nn.Module, images: Tensor, labels: Tensor, strength: float
+    ) -> Tensor:
+        if self.trades:
+            with torch.no_grad(), evaluating(model):
+                labels = log_mean_softmax(self._draw(model, images)).exp()
+        precision = _ATTACK_PRECISIONS.get(self.trainer.precision, "float32")
+        with torch.autocast(images.device.type, enabled=False):
+            return self.attack.perturb(model, images, labels, precision, strength)
+
+    def _draw(self, model: nn.Module, images: Tensor) -> Tensor:
+        """Logits of shape (draws, images, classes)."""
+        if shares_draws(model):
+            return torch.stack([model(images) for _ in range(self.draws)]).float()
+        copies = images.expand(self.draws, *images.shape).flatten(0, 1)
+        return model(copies).float().unflatten(0, (self.draws, -1))
+
+    def _record(self, loss: Tensor, accuracy: Tensor, batch_idx: int) -> None:
+        """Sum on the device and log once an epoch: logging each step would cost more than a small step."""
+        figures, steps = torch.stack([loss, accuracy]), batch_idx + 1
+        self._totals: Tensor = figures if batch_idx == 0 else self._totals + figures
+        last = steps == self.trainer.num_training_batches
+        if last or steps % _STEPS_BETWEEN_CHECKS == 1:
+            check_finite(self._totals.isfinite().all())
+        if last:
+            means = dict(zip(("train_loss", "train_accuracy"), self._totals / steps, strict=True))
+            self.log_dict(means, on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
+
+    # Lightning's set-up
+
+    def setup(self, stage: str) -> None:
+        if not hasattr(self, "classifier"):
+            data = getattr(self.trainer, "datamodule", None)
+            self.build(
+                getattr(data, "input_shape", (1, 28, 28)), len(getattr(data, "class_names", range(10)))
+            )
+
+    def configure_optimizers(self) -> Any:
+        fused = self.device.type in ("cpu", "cuda") and self.trainer.precision != "16-mixed"
+        optimizer, steps = self.optimization.optimizer(self, fused), self.trainer.estimated_stepping_batches
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.rate_factor(step, steps))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def rate_factor(self, step: int, steps: float) -> float:
+        return self.optimization.rate_factor(step, steps)
+
+    def configure_callbacks(self) -> list[Callback]:
+        decay = self.optimization.weight_averaging
+        return (
+            [EMAWeightAveraging(self.trainer.strategy.root_device, decay=decay)]
+            if decay and self.trainer.state.fn == "fit"
+            else []
+        )
+
+
+def _ramp(epochs: float, ramp_epochs: float) -> float:
+    return min(1.0, epochs / ramp_epochs) if ramp_epochs else 1.0

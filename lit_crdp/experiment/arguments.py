@@ -1,0 +1,83 @@
+"""The config files and dotted overrides that a command line names."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lit_crdp.errors import UserError, suggestion
+from lit_crdp.experiment.reading import read_value, read_yaml
+
+PRESETS = Path(__file__).parent.parent / "presets"
+_PATH_KEYS = ("root", "weights")
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+def config_path(name: str) -> Path:
+    """The file `name`, or else the preset."""
+    if Path(name).is_file():
+        return Path(name)
+    if name in preset_names():
+        return PRESETS / f"{name}.yaml"
+    hint = suggestion(name, preset_names()) or " `fit --help` lists the presets."
+    raise UserError(f"{name} is neither a config file nor a preset.{hint}")
+
+
+def read_arguments(arguments: Sequence[str]) -> list[tuple[str, Any]]:
+    """Each `--key value` in order. The value of `config` is the file's content; several words make a list."""
+    options: list[tuple[str, list[str]]] = []
+    for word in arguments:
+        if word.startswith("--"):
+            key, equals, value = word[2:].partition("=")
+            options.append((key, [value] if equals else []))
+        elif options:
+            options[-1][1].append(word)
+        else:
+            raise UserError(f"Unexpected {word}. Name a config with --config {word}.")
+    settings: list[tuple[str, Any]] = []
+    for key, words in options:
+        if not words:
+            raise UserError(f"--{key} needs a value.")
+        if key == "config":
+            settings += [(key, read_yaml(config_path(word))) for word in words]
+        elif any(short_key(key) == short_key(earlier) for earlier, _ in settings):
+            raise UserError(f"--{key} is given twice.")
+        else:
+            settings.append((key, _read_words(key, words)))
+    return settings
+
+
+def _read_words(key: str, words: list[str]) -> Any:
+    text = " ".join(words)
+    name = key.rpartition(".")[2]
+    if name in _PATH_KEYS and text.strip() and text != "null" and text[0] not in '["':
+        return text  # a path may hold anything that YAML gives a meaning to
+    is_list = len(words) > 1 or (name in ("radii", "classes", "positive_classes") and text != "null")
+    if is_list and not text.startswith(("[", "{")):
+        return [read_value(key, word) for word in words]
+    return read_value(key, text)
+
+
+def short_key(key: str) -> str:
+    return key.replace(".init_args", "")
+
+
+def leaves(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value that is not itself a section, under its dotted key."""
+    for name, value in settings.items():
+        if isinstance(value, Mapping) and value:
+            yield from leaves(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def with_absolute_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """So that a run opens from any working directory."""
+    return {
+        name: str(Path(value).expanduser().resolve())
+        if name in _PATH_KEYS and isinstance(value, str)
+        else value
+        for name, value in settings.items()
+    }

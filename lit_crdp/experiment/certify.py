@@ -1,0 +1,88 @@
+"""Evaluate a run on clean images: by certification, or by plain accuracy where there is no noise."""
+
+from dataclasses import asdict, replace
+
+from lit_crdp.callbacks import FullCertification, PlainAccuracy
+from lit_crdp.callbacks.certificate_tables import from_rows, stored_basis, summary_of, to_columns
+from lit_crdp.certification import Certificates, Certification, check_certifiable, group_size
+from lit_crdp.classifiers import has_input_noise
+from lit_crdp.errors import Collapsed
+from lit_crdp.experiment.run import Run
+from lit_crdp.runs import Evaluation
+
+# Evaluations that agree on these have the same counts, if their number of samples is fixed.
+_SOURCE_OF_COUNTS = ("split", "images", "seed", "inputs", "samples", "scores", "precision")
+
+
+def evaluate_run(run: Run, split: str = "test") -> Evaluation:
+    """The evaluation that the run's own config asks for."""
+    plan = run.setup.certification
+    if has_input_noise(run.classifier):
+        return certify_run(run, plan.full, split, plan.images)
+    images = run.images(split)
+    settings = {"split": split, "images": len(images), "seed": run.setup.seed, "device": run.device.type}
+    evaluation = run.folder.evaluation("accuracy", settings)
+    run.evaluate(PlainAccuracy(evaluation, images, group_size(run.device)))
+    return evaluation
+
+
+def certify_run(
+    run: Run, settings: Certification, split: str = "test", images: int | None = None, seed: int | None = None
+) -> Evaluation:
+    """Certify a split, resume doing so, or answer from counts that the run already has."""
+    chosen = run.images(split, images)
+    check_certifiable(run.classifier, chosen.batch(slice(1))[0], settings)
+    seed = run.setup.seed if seed is None else seed
+    place = {
+        "split": split,
+        "images": len(chosen),
+        "seed": seed,
+        "inputs": "clean",
+        "device": run.device.type,
+    }
+    evaluation = run.folder.evaluation("certify", place | asdict(settings))
+    if evaluation.finished:
+        return evaluation
+    source = _with_same_counts(run, evaluation)
+    if source is None:
+        run.evaluate(FullCertification(evaluation, chosen, group_size(run.device), settings))
+    elif run.is_main:
+        _answer_from(source, evaluation, settings)
+    return evaluation
+
+
+def stored_certificates(evaluation: Evaluation) -> Certificates:
+    """The certificates of a finished evaluation."""
+    summary, stored = evaluation.summary, evaluation.settings
+    settings = {name: stored[name] for name in asdict(Certification()) if name in stored}
+    settings["stop_early"] = summary["stopped_early"]
+    return from_rows(evaluation.rows, stored_basis(summary), Certification(**settings))
+
+
+def check_not_collapsed(evaluation: Evaluation) -> None:
+    summary = evaluation.summary
+    if summary["collapsed"]:
+        raise Collapsed(
+            f"The classifier collapsed: it gives one answer to next to all {summary['images']:,} {summary['split']} "
+            "images. Try less noise, a lower learning rate, a longer warm-up or a ramp."
+        )
+
+
+def _with_same_counts(run: Run, evaluation: Evaluation) -> Evaluation | None:
+    """An evaluation that drew these counts itself, and at a fixed n: stopped counts are not binomial."""
+    wanted = evaluation.settings
+    for earlier in run.folder.evaluations("certify"):
+        summary, settings = earlier.summary, earlier.settings
+        is_source = not summary["stopped_early"] and "counts_from" not in summary
+        if is_source and all(settings.get(key) == wanted[key] for key in _SOURCE_OF_COUNTS):
+            return earlier
+    return None
+
+
+def _answer_from(source: Evaluation, evaluation: Evaluation, settings: Certification) -> None:
+    drawn, rows = stored_certificates(source), source.rows
+    certificates = Certificates(drawn.draws, replace(settings, stop_early=False), drawn.labels)
+    rows = rows.assign(**{name: column.numpy() for name, column in to_columns(certificates).items()})
+    origin = {key: source.summary[key] for key in ("split", "images", "device")}
+    summary = summary_of(certificates, evaluation.settings["inputs"])
+    evaluation.finish(rows, origin | summary | {"seconds": 0.0, "counts_from": source.name})

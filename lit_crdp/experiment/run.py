@@ -1,0 +1,126 @@
+"""A trained run, opened from its folder."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Trainer
+from torch import nn
+
+from lit_crdp.callbacks import GroupedEvaluation, read_checkpoint
+from lit_crdp.data import ImageData, Images
+from lit_crdp.errors import UserError, check_count
+from lit_crdp.experiment.config import Config, Setup, instantiate
+from lit_crdp.experiment.trainers import new_trainer
+from lit_crdp.networks import is_built_in
+from lit_crdp.networks.weights import load_state
+from lit_crdp.runs import RunFolder
+
+_READ_WHEN_OPENING = ("seed_everything", "data", "model", "certification")
+
+
+@dataclass
+class Run:
+    """A run with its best weights loaded, and the hardware (Trainer arguments) to evaluate it on."""
+
+    folder: RunFolder
+    setup: Setup
+    hardware: Mapping[str, Any]
+
+    @property
+    def classifier(self) -> nn.Module:
+        return self.setup.defense.classifier
+
+    @cached_property
+    def data(self) -> ImageData:
+        """The run's data, read on first use."""
+        if self.setup.data.fingerprint != self.folder.training["data_fingerprint"]:
+            raise UserError(
+                f"The images in {self.setup.data.root} are not those that {self.folder.path} was trained with, "
+                "so its test images may not be unseen. If the data has moved, name its place with --data.root."
+            )
+        return self.setup.data
+
+    def images(self, split: str, count: int | None = None) -> Images:
+        if count is not None:
+            check_count("images", count)
+        return self.data.split(split).sample(count)
+
+    @property
+    def device(self) -> torch.device:
+        return self._trainer.strategy.root_device
+
+    @property
+    def is_main(self) -> bool:
+        """False in the further processes that Lightning starts for further devices."""
+        return self._trainer.is_global_zero
+
+    def locked(self) -> AbstractContextManager[None]:
+        return self.folder.locked() if self.is_main else nullcontext()
+
+    def evaluate(self, task: GroupedEvaluation) -> None:
+        """Finish the task's evaluation on the run's devices, from wherever it stands."""
+        if not task.evaluation.finished:
+            trainer = new_trainer({**self.hardware, "precision": "32-true"}, [task])
+            trainer.test(self.setup.defense, [task.groups], verbose=False)
+
+    @cached_property
+    def _trainer(self) -> Trainer:
+        return new_trainer(self.hardware)
+
+
+def restore_best(folder: RunFolder, setup: Setup) -> None:
+    load_state(setup.defense, read_checkpoint(folder.best_checkpoint)["state_dict"], folder.best_checkpoint)
+    setup.defense.eval()
+
+
+def open_run(
+    path: str | Path,
+    network: str | nn.Module | None = None,
+    hardware: Mapping[str, Any] | None = None,
+    data_root: str | None = None,
+) -> Run:
+    """Open a trained run without executing anything that it holds.
+
+    Args:
+        network: The run's network, as an import path or a module, if that is code from outside the package.
+        hardware: Trainer arguments such as `devices`. By default, the best single device.
+        data_root: Where the run's data is now, if it has moved.
+    """
+    folder = RunFolder(path)
+    config, training = _stored_config(folder), folder.training
+    if data_root is not None:
+        config["data"]["init_args"]["root"] = data_root
+    setup = instantiate(config)
+    stored = config["model"]["init_args"].get("network", "CoherentCNN")
+    if network is not None:
+        setup.defense.use_network(network)
+    elif not is_built_in(stored):
+        raise UserError(
+            f"{folder.path} uses {stored!r}, which is code from outside lit_crdp. "
+            "If you trust that code, name it with --network, or network= in Python."
+        )
+    with torch.random.fork_rng(devices=[]):
+        setup.defense.build(tuple(training["input_shape"]), len(training["class_names"]), pretrained=False)
+    restore_best(folder, setup)
+    return Run(folder, setup, hardware or {})
+
+
+def load(path: str | Path, network: str | nn.Module | None = None) -> nn.Module:
+    """The trained classifier of a run, on the CPU and in evaluation mode."""
+    return open_run(path, network).classifier
+
+
+def _stored_config(folder: RunFolder) -> Config:
+    """Only the sections that cannot name code: the trainer's may list callbacks and loggers."""
+    config = folder.config
+    try:
+        for section in ("data", "model"):
+            config[section] = {key: config[section][key] for key in ("class_path", "init_args")}
+        return {key: config[key] for key in _READ_WHEN_OPENING}
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{folder.config_path} is not the complete config of a run.") from error

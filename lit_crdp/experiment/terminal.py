@@ -1,0 +1,64 @@
+"""Results as tables on the terminal."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+def print_table(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[str]], notes: Sequence[str] = ()
+) -> None:
+    """Every cell is printed as text, never read as markup."""
+    table = Table(box=box.SIMPLE_HEAD)
+    for number, name in enumerate(header):
+        table.add_column(Text(name), justify="right" if number else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console = Console()
+    console.print(Text(f"\n{title}", "bold"), soft_wrap=True)
+    console.print(table)
+    for note in notes:
+        console.print(Text(note), soft_wrap=True)
+
+
+def share_cells(value: float, interval: Sequence[float]) -> list[str]:
+    return [f"{value:.1%}", f"{interval[0]:.1%} to {interval[1]:.1%}"]
+
+
+def print_summary(summary: Mapping[str, Any], *notes: str) -> None:
+    """The closing table of `fit` and `certify`."""
+    intervals, norm = summary["intervals"], summary["norm"]
+    voted = norm is not None or summary["accuracy"] != summary["single_draw_accuracy"]
+    names = {"accuracy": "Accuracy of the vote" if voted else "Accuracy"}
+    names |= {"single_draw_accuracy": "Accuracy of a single draw"} if voted else {}
+    names |= {"abstention_rate": "Abstentions"} if summary.get("abstention_rate") is not None else {}
+    rows = [[name, *share_cells(summary[key], intervals[key])] for key, name in names.items()]
+    for key, name in (
+        ("certified_accuracy", "Certified accuracy"),
+        ("safe_share", "No wrong answer possible"),
+    ):
+        for radius, value in summary.get(key, {}).items():
+            rows.append(
+                [f"{name} at {norm} radius {float(radius):g}", *share_cells(value, intervals[key][radius])]
+            )
+    if summary.get("average_radius") is not None:
+        rows.append([f"Average certified {norm} radius", f"{summary['average_radius']:.3f}", ""])
+    attacked = " attacked" if summary.get("inputs") == "attacked" else ""
+    title = f"{summary['images']:,}{attacked} {summary['split']} images"
+    print_table(title, ["", "Result", "95% interval"], rows, [*_method(summary), *notes])
+
+
+def _method(summary: Mapping[str, Any]) -> list[str]:
+    if summary["norm"] is None:
+        return []
+    noise, threshold = summary["noise"], summary["vote_threshold"]
+    return [
+        f"{noise['kind'].capitalize()} noise of scale {noise['scale']:.4g}, "
+        f"{'up to ' if summary['stopped_early'] else ''}{summary['samples']:,} samples in {summary['precision']}, "
+        f"{summary['bound']} bound{'' if threshold is None else f', vote threshold {threshold:g}'}. "
+        f"Each certificate is wrong with probability at most {summary['failure_probability']:g}."
+    ]

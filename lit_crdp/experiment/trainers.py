@@ -1,0 +1,59 @@
+"""Lightning Trainers, set up so that attacks work, no image is repeated and no checkpoint is half written."""
+
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+from lightning import Callback, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy
+
+from lit_crdp.callbacks import AtomicCheckpointIO
+from lit_crdp.errors import UserError
+from lit_crdp.execution import native_precision
+
+HARDWARE = ("accelerator", "devices", "num_nodes")
+_FIXED = {
+    "enable_checkpointing": False,
+    "inference_mode": False,
+    "num_sanity_val_steps": 0,
+    "use_distributed_sampler": False,
+}
+TRAINER_DEFAULTS = {"devices": 1, "logger": False, "enable_model_summary": False, **_FIXED}
+_LONGEST_WAIT_FOR_A_RANK = timedelta(days=7)  # with early stopping, ranks finish their shards far apart
+_EXPECTED_WARNINGS = (
+    ".*GPU available but not used",
+    ".*in eval mode at the start of training",
+    ".*LeafSpec",
+    ".*`srun` command",
+)
+
+
+def new_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = ()) -> Trainer:
+    """Without a stated precision, training is mixed with bfloat16 where the hardware has it."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in _EXPECTED_WARNINGS:
+        warnings.filterwarnings("ignore", message)
+    settings = {**TRAINER_DEFAULTS, **settings, **_FIXED, "enable_progress_bar": False}
+    plugins = [*_as_list(settings.get("plugins")), AtomicCheckpointIO()]
+    try:
+        hardware = {key: settings[key] for key in HARDWARE if key in settings}
+        probe = Trainer(**hardware, logger=False, plugins=[LightningEnvironment()], **_FIXED)
+        if probe.world_size == 1:
+            plugins.append(LightningEnvironment())  # one task among a cluster's many is no rank of theirs
+        elif settings.get("strategy", "auto") in ("auto", "ddp"):
+            settings["strategy"] = DDPStrategy(timeout=_LONGEST_WAIT_FOR_A_RANK, broadcast_buffers=False)
+        if settings.get("precision") is None and native_precision(probe.strategy.root_device) == "bfloat16":
+            settings["precision"] = "bf16-mixed"
+        callbacks = [*_as_list(settings.get("callbacks")), *callbacks]
+        return Trainer(**{**settings, "plugins": plugins, "callbacks": callbacks})
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise UserError(f"trainer: {' '.join(str(error).split())}") from error
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]

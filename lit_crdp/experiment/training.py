@@ -1,0 +1,128 @@
+"""Train a config's defense into a run folder, or resume doing so."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from lightning import Callback
+
+from lit_crdp.callbacks import Checkpoints, QuickCertification, TrainingProgress, read_checkpoint
+from lit_crdp.certification import certify
+from lit_crdp.classifiers import has_input_noise
+from lit_crdp.errors import UserError
+from lit_crdp.execution import prefer_channels_last
+from lit_crdp.experiment.config import Config, Setup, identity
+from lit_crdp.experiment.run import Run, restore_best
+from lit_crdp.experiment.trainers import HARDWARE, new_trainer
+from lit_crdp.runs import RunFolder, read_json, write_json
+
+log = logging.getLogger(__name__)
+Row = dict[str, float]
+_ALWAYS_LOGGED = ["val_loss", "val_single_draw_accuracy"]
+
+
+def check_same_settings(folder: RunFolder, config: Config) -> None:
+    """A folder belongs to one config. Settings that only one of the two knows come from another release."""
+    if folder.config_path.exists():
+        stored, asked = identity(folder.config), identity(config)
+        for key in (key for key in asked if stored.get(key, asked[key]) != asked[key]):
+            raise UserError(
+                f"{folder.path} holds a run with {key} = {stored[key]}, not {asked[key]}. Choose another --run_dir."
+            )
+
+
+def prepare(setup: Setup, folder: RunFolder) -> Run:
+    """Load the data and build the classifier, so that every mistake shows before anything is written."""
+    data, defense = setup.data, setup.defense
+    if setup.trainer["max_epochs"] == 0 and not defense.starts_trained:
+        raise UserError("With trainer.max_epochs 0 the network would stay random: name its --model.weights.")
+    data.seed = setup.seed
+    torch.manual_seed(setup.seed)
+    defense.build(data.input_shape, len(data.class_names), pretrained=not folder.trained)
+    if has_input_noise(defense.classifier):
+        example, _ = data.split("validation").batch(slice(2))
+        trial = replace(setup.certification.full, samples=1)
+        certify(defense.classifier, example, seed=0, **vars(trial))
+    data.split("test")
+    setup.selection.check_monitor(
+        _ALWAYS_LOGGED + [name for check in _quick_pass(setup) for name in check.logged]
+    )
+    return Run(folder, setup, {key: setup.trainer[key] for key in HARDWARE})
+
+
+def train(
+    run: Run, callbacks: Sequence[Callback] = (), on_epoch: Callable[[Row], None] = lambda row: None
+) -> None:
+    """Leave a prepared run trained, with its best weights loaded. The caller has locked and claimed its folder."""
+    if not run.folder.trained:
+        _fit(run, callbacks, on_epoch)
+    restore_best(run.folder, run.setup)
+
+
+def _fit(run: Run, callbacks: Sequence[Callback], on_epoch: Callable[[Row], None]) -> None:
+    folder, setup = run.folder, run.setup
+    data, defense = setup.data, setup.defense
+
+    def report(row: Row) -> None:
+        log.info("%s", _epoch_line(row, setup.trainer["max_epochs"]))
+        on_epoch(row)
+
+    checkpoints = Checkpoints(folder, setup.selection, setup.seed, report)
+    progress = [] if setup.trainer["enable_progress_bar"] is False else [TrainingProgress()]
+    trainer = new_trainer(setup.trainer, [*_quick_pass(setup), checkpoints, *progress, *callbacks])
+    resuming = folder.last_checkpoint.exists()
+    _check_same_data(run)
+    if trainer.max_epochs:
+        prefer_channels_last(defense.classifier, data.split("validation").batch(slice(2))[0])
+        trainer.fit(
+            defense,
+            datamodule=data,
+            ckpt_path=folder.last_checkpoint if resuming else None,
+            weights_only=True,
+        )
+    if trainer.is_global_zero:
+        if not folder.best_checkpoint.exists():  # nothing was validated
+            checkpoints.save_best(trainer, defense)
+        checkpoints.save_metrics()
+        record: dict[str, Any] = {
+            "input_shape": data.input_shape,
+            "class_names": data.class_names,
+            "data_fingerprint": data.fingerprint,
+            "epochs": len(checkpoints.rows),
+            "best_epoch": read_checkpoint(folder.best_checkpoint)["epoch"] if checkpoints.rows else None,
+            "seconds": sum(row["seconds"] for row in checkpoints.rows),
+            "precision": trainer.precision,
+        }
+        write_json(folder.training_path, record)
+    trainer.strategy.barrier()
+
+
+def _check_same_data(run: Run) -> None:
+    """Images that changed between an interruption and its resumption could move from one split to another."""
+    record, fingerprint = run.folder.last_checkpoint.with_name("data.json"), run.setup.data.fingerprint
+    if not run.folder.last_checkpoint.exists():
+        write_json(record, {"fingerprint": fingerprint})
+    elif read_json(record)["fingerprint"] != fingerprint:
+        raise UserError(f"The images have changed since {run.folder.path} began. Choose another --run_dir.")
+
+
+def _quick_pass(setup: Setup) -> list[QuickCertification]:
+    plan = setup.certification
+    if not (plan.validation_images and has_input_noise(setup.defense.classifier)):
+        return []
+    return [
+        QuickCertification(
+            setup.data.split("validation").sample(plan.validation_images), plan.quick, setup.seed
+        )
+    ]
+
+
+def _epoch_line(row: Row, epochs: int) -> str:
+    parts = [f"Epoch {row['epoch'] + 1:.0f}/{epochs}"]
+    parts += [f"{name} {row[name]:.4f}" for name in ("train_loss", "val_loss") if name in row]
+    parts += [
+        f"{name} {row[name]:.1%}" for name in ("val_single_draw_accuracy", "val_accuracy") if name in row
+    ]
+    return "  ".join([*parts, f"{row['seconds']:.0f} s"])
