@@ -17,7 +17,7 @@ _DEFAULT_ROOT = "data"
 
 
 class _Downloadable(ImageData):
-    name: ClassVar[str]  # of the class in torchvision.datasets
+    title: ClassVar[str]  # of the class in torchvision.datasets
     subfolder: ClassVar[str]  # where torchvision keeps the unpacked files
 
     def read(self) -> Source:
@@ -38,12 +38,12 @@ class _Downloadable(ImageData):
 
     def _download(self, root: Path) -> Source:
         try:
-            with FileLock(root / f".{self.name}.lock"):
+            with FileLock(root / f".{self.title}.lock"):
                 return self._open(root, download=True)
         except Exception as error:  # a refused connection, a wrong checksum, a damaged or read-only folder
             cause = " ".join(str(error).split())[-160:]
             raise UserError(
-                f"{self.name} could not be read from {root} or downloaded ({cause}).\n{self._advice(root)}"
+                f"{self.title} could not be read from {root} or downloaded ({cause}).\n{self._advice(root)}"
             ) from error
 
     def _advice(self, root: Path) -> str:
@@ -53,7 +53,7 @@ class _Downloadable(ImageData):
     def _dataset(self) -> Any:
         from torchvision import datasets  # slow to import, and the bundled sample does without it
 
-        return getattr(datasets, self.name)
+        return getattr(datasets, self.title)
 
     def _open(self, root: Path, download: bool) -> Source:
         splits = {}
@@ -68,7 +68,7 @@ class _Downloadable(ImageData):
 class MNIST(_Downloadable):
     """Handwritten digits. Without a root, the bundled sample of 6,000 training and 1,000 test digits."""
 
-    name, subfolder = "MNIST", "MNIST/raw"
+    title, subfolder = "MNIST", "MNIST/raw"
 
     def read(self) -> Source:
         if self.root is not None:
@@ -84,13 +84,13 @@ class MNIST(_Downloadable):
 class FashionMNIST(_Downloadable):
     """Ten kinds of clothing in MNIST's format. Without a root, it is kept in ./data."""
 
-    name, subfolder = "FashionMNIST", "FashionMNIST/raw"
+    title, subfolder = "FashionMNIST", "FashionMNIST/raw"
 
 
 class CIFAR10(_Downloadable):
     """Ten classes of 32 x 32 photographs. Without a root, it is kept in ./data."""
 
-    name, subfolder = "CIFAR10", "cifar-10-batches-py"
+    title, subfolder = "CIFAR10", "cifar-10-batches-py"
 
     def _advice(self, root: Path) -> str:
         return f"Get {self._dataset().url} and put it in {root}."

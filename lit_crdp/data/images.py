@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -45,7 +45,8 @@ class Images:
         return decoded.to(self.labels.device).float().div_(255), _take(self.labels, positions)
 
     def subset(self, positions: Tensor | slice) -> "Images":
-        return Images(*(_take(values, positions) for values in (self.pixels, self.labels, self.indices)))
+        labels, indices = _take(self.labels, positions), _take(self.indices, positions)
+        return Images(_take(self.pixels, positions), labels, indices)
 
     def sample(self, count: int | None) -> "Images":
         """A fixed, spread-out subset in the original order. A larger sample contains every smaller one."""
@@ -76,7 +77,7 @@ class Images:
 
     def digest(self) -> bytes:
         pixels = self.pixels
-        content = pixels.identity() if isinstance(pixels, ImageFiles) else pixels.cpu().contiguous().numpy()
+        content = pixels.identity() if isinstance(pixels, ImageFiles) else pixels.cpu().numpy().tobytes()
         digest = hashlib.sha256(content)
         digest.update(self.labels.cpu().numpy().tobytes())
         return digest.digest()
@@ -85,7 +86,7 @@ class Images:
 def _take(values: Rows, positions: Tensor | slice) -> Rows:
     if isinstance(values, Tensor) and isinstance(positions, Tensor):
         positions = positions.to(values.device)
-    return values[positions]
+    return cast(Rows, values[positions])
 
 
 def _has_room(device: torch.device, size: int) -> bool:

@@ -42,7 +42,7 @@ def prepare(setup: Setup, folder: RunFolder) -> Run:
     torch.manual_seed(setup.seed)
     defense.build(data.input_shape, len(data.class_names), pretrained=not folder.trained)
     if has_input_noise(defense.classifier):
-        example, _ = data.split("validation").batch(slice(2))
+        example, _ = data.split("test").batch(slice(2))
         trial = replace(setup.certification.full, samples=1)
         certify(defense.classifier, example, seed=0, **vars(trial))
     data.split("test")
@@ -110,7 +110,9 @@ def _check_same_data(run: Run) -> None:
 
 def _quick_pass(setup: Setup) -> list[QuickCertification]:
     plan = setup.certification
-    if not (plan.validation_images and has_input_noise(setup.defense.classifier)):
+    if not (
+        setup.trainer["max_epochs"] and plan.validation_images and has_input_noise(setup.defense.classifier)
+    ):
         return []
     return [
         QuickCertification(

@@ -37,11 +37,9 @@ def build_network(
     downloads and reads no weights.
     """
     arguments = dict(arguments or {})
+    factory = NETWORKS[name] if is_built_in(name) else _imported(name)
     if is_built_in(name):
-        factory = NETWORKS[name]
         arguments = _built_in_arguments(name, arguments, classes, tuple(input_shape), pretrained)
-    else:
-        factory = _imported(name)
     try:
         network = factory(**arguments)
     except UserError:

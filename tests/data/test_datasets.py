@@ -85,7 +85,7 @@ def test_one_download_serves_every_spelling_of_the_root(archives, tmp_path, modu
     assert data.class_names[-1] == last_class
     for path in archives:
         path.unlink()
-    for inner in ("", module.name, f"{module.name}/raw/"):
+    for inner in ("", module.title, f"{module.title}/raw/"):
         assert module(str(tmp_path / "new" / inner)).fingerprint == data.fingerprint
 
 
