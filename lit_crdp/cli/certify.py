@@ -3,6 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from lit_crdp.cli import options
+from lit_crdp.cli.attack import SUITE_HELP
+from lit_crdp.errors import UserError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,19 +18,35 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="false draws every sample, which gives a radius for each image and counts that can be read again",
     )
     options.add_certification(parser)
+    add = parser.add_argument_group("adversarial inputs").add_argument
+    add(
+        "--inputs",
+        choices=("clean", "attacked"),
+        default="clean",
+        help="attacked certifies adversarial images",
+    )
+    add("--attack", help=SUITE_HELP)
+    add("--attack_norm", help="default: that of the certificates")
+    add("--attack_radius", type=options.number, help="default: the largest of the radii")
 
 
 def run(arguments: Namespace) -> None:
+    from lit_crdp.experiment.attack import plan_attacks
     from lit_crdp.experiment.certify import certify_run, check_not_collapsed
+    from lit_crdp.experiment.join import join_results
     from lit_crdp.experiment.terminal import print_summary
 
     opened = options.opened_run(arguments)
     settings = options.certification_of(arguments, opened)
-    images = arguments.images
-    if images is None and arguments.split == "test":
-        images = opened.setup.certification.images
-    with opened.locked():
-        evaluation = certify_run(opened, settings, arguments.split, images, arguments.seed)
-    if opened.is_main:
-        check_not_collapsed(evaluation)
-        print_summary(evaluation.summary, f"Certificates: {evaluation.path}")
+    images, plan = options.image_count(arguments, opened), None
+    if arguments.inputs == "attacked":
+        radii = None if arguments.attack_radius is None else [arguments.attack_radius]
+        plan = plan_attacks(opened, arguments.attack_norm, radii, settings, attack=arguments.attack)[-1]
+    elif (arguments.attack, arguments.attack_norm, arguments.attack_radius) != (None, None, None):
+        raise UserError("--attack, --attack_norm and --attack_radius belong to --inputs attacked.")
+    with options.recording(opened):
+        evaluation = certify_run(opened, settings, arguments.split, images, arguments.seed, plan)
+        if opened.is_main:
+            check_not_collapsed(evaluation)
+            joins = map(str, join_results(opened.folder, evaluation))
+            print_summary(evaluation.summary, *joins, f"Certificates: {evaluation.path}")

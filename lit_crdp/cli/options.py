@@ -1,6 +1,8 @@
 """Options that several commands share."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
@@ -47,11 +49,29 @@ def add_images(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=count, help="default: the run's")
 
 
+def image_count(arguments: Namespace, run: "Run") -> int | None:
+    """By default, the test images that the run certifies, or the whole of another split."""
+    if arguments.images is None and arguments.split == "test":
+        return run.setup.certification.images
+    return arguments.images
+
+
 def opened_run(arguments: Namespace) -> "Run":
     from lit_crdp.experiment.run import open_run
 
     hardware = {"accelerator": arguments.accelerator, "devices": arguments.devices}
     return open_run(arguments.run_dir, arguments.network, hardware, arguments.data_root)
+
+
+@contextmanager
+def recording(run: "Run") -> Iterator[None]:
+    """Be the only writer of the run's folder, and bring its report up to date at the end."""
+    from lit_crdp.report import write_report
+
+    with run.locked():
+        yield
+        if run.is_main:
+            write_report([run.folder.path])
 
 
 def add_certification(parser: ArgumentParser) -> None:

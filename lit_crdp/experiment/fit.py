@@ -9,9 +9,11 @@ from lit_crdp import __version__
 from lit_crdp.errors import Collapsed
 from lit_crdp.experiment.certify import check_not_collapsed, evaluate_run
 from lit_crdp.experiment.config import Config, instantiate
+from lit_crdp.experiment.examples import save_examples
 from lit_crdp.experiment.run import Run
 from lit_crdp.experiment.tracking import tracked
 from lit_crdp.experiment.training import check_same_settings, prepare, train
+from lit_crdp.report import write_report
 from lit_crdp.runs import RunFolder, write_json
 
 
@@ -31,8 +33,11 @@ def fit(config: Config, run_dir: str | Path) -> dict[str, Any] | None:
             with tracked(run.setup.tracking, folder.path, config) as tracker:
                 train(run, on_epoch=tracker.log_epoch)
                 finish(run)
+                write_report([folder.path])
                 tracker.log_results(folder)
                 _raise_if_collapsed(folder)
+    elif not folder.report_path.exists():
+        write_report([folder.path])
     _raise_if_collapsed(folder)
     return folder.summary
 
@@ -40,6 +45,7 @@ def fit(config: Config, run_dir: str | Path) -> dict[str, Any] | None:
 def finish(run: Run) -> None:
     """Evaluate a trained run on the test split, and write its summary. Call it with the lock held."""
     evaluation = evaluate_run(run)
+    save_examples(run)
     outcome = {"status": "finished"}
     try:
         check_not_collapsed(evaluation)

@@ -52,7 +52,6 @@ class Text:
 @dataclass(frozen=True)
 class Code:
     text: str
-    language: Literal["bash", "yaml"] = "bash"
 
 
 @dataclass(frozen=True)

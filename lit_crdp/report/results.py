@@ -101,14 +101,25 @@ class Attacked:
     summary: dict[str, Any]
 
     @property
+    def suite(self) -> str:
+        """Attacks of unlike effort have unlike names, so that a weak one is never ranked with a strong one."""
+        effort = [f"{name} {value:g}" for name, value in sorted(self.summary.get("effort", {}).items())]
+        return ", ".join([f"{self.summary['attack']} attack", *effort])
+
+    @property
     def method(self) -> str:
-        return f"{self.summary['attack']} attack{TARGETS[self.summary['target']]}"
+        threshold = self.summary.get("vote_threshold")
+        return (
+            self.suite
+            + TARGETS[self.summary["target"]]
+            + (f" with threshold {threshold:g}" if threshold else "")
+        )
 
     @property
     def measure(self) -> Measure:
         norm, radius, share = (self.summary[key] for key in ("norm", "radius", "share"))
         partial = f" on {share:.0%} of images" if share < 1 else ""
-        name = f"Attacked at {norm} {radius:.4g} ({self.summary['attack']}{partial})"
+        name = f"Attacked at {norm} {radius:.4g} ({self.suite}{partial})"
         return Measure(name, self.data, self.rows.set_index("index")["robust"], self.method)
 
 
@@ -122,7 +133,10 @@ class Results:
 
     @property
     def collapsed(self) -> bool:
-        return self.summary.get("status") == "collapsed"
+        """Judged by the run's own test, or without one by its most informative evaluation."""
+        if self.summary:
+            return self.summary["status"] == "collapsed"
+        return any(found.summary.get("collapsed") for found in self.evaluations("certify", "accuracy")[:1])
 
     def class_of(self, section: str) -> str:
         return self.config[section]["class_path"].rpartition(".")[2]
@@ -150,7 +164,7 @@ class Results:
     def certified(self) -> list[Certified]:
         """None for a collapsed run: a constant answer is certified at every radius, and means nothing."""
         found = [] if self.collapsed else self.evaluations("certify")
-        return [self._certified(one) for one in found if one.summary.get("status") != "collapsed"]
+        return [self._certified(one) for one in found if not one.summary.get("collapsed")]
 
     def _certified(self, evaluation: Evaluation) -> Certified:
         summary = evaluation.summary
@@ -178,7 +192,10 @@ class Results:
             if evaluation.summary.get("inputs", "clean") == "clean":
                 rows = evaluation.rows.set_index("index")
                 right = rows["vote" if evaluation.kind == "certify" else "prediction"] == rows["label"]
-                return Measure("Clean accuracy", self.data(evaluation), right), rows["label"]
+                threshold = evaluation.summary.get("vote_threshold")
+                detail = "plurality vote" if threshold is None else f"vote threshold {threshold:g}"
+                detail = detail if evaluation.kind == "certify" else "one answer for each image"
+                return Measure("Clean accuracy", self.data(evaluation), right, detail), rows["label"]
         return None
 
     def measures(self, radii: Mapping[Claim, set[float]] | None = None) -> list[Measure]:

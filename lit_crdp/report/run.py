@@ -36,8 +36,10 @@ def _subtitle(run: Results) -> str:
 
 def _verdict(run: Results) -> Iterator[Text]:
     if run.collapsed:
-        reason = run.summary["reason"].rstrip(".")
-        yield Text(f"This run collapsed, so it has no certified accuracy. {reason}.", warning=True)
+        reason = run.summary.get(
+            "reason", "The classifier collapsed: it gives one answer to nearly every image."
+        )
+        yield Text(f"{reason} No certified accuracy is shown.", warning=True)
         return
     if not (run.certified or run.answers or run.attacked):
         yield Text("This run has not finished. Repeat its fit command to resume it.", warning=True)
