@@ -1,17 +1,21 @@
-"""What all attacks share: a ball, a way to be called, and their checks."""
+"""What all attacks share: a ball, a way to be called, and the choice of victim."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import EllipsisType
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from lit_crdp.attacks.draws import Draws
+from lit_crdp.attacks.randomized import MixtureVictim, SampledVictim
 from lit_crdp.attacks.search import Search, attacking
-from lit_crdp.attacks.victims import Goal, Victim, victim_of
-from lit_crdp.errors import check_number
+from lit_crdp.attacks.victims import CommitteeVictim, Goal, Victim
+from lit_crdp.classifiers import Committee, Mixture
+from lit_crdp.classifiers.base import check_finite
+from lit_crdp.errors import UserError, check_number
 from lit_crdp.execution import device_of, seeded
 from lit_crdp.threat import PIXELS, Ball, Box, check_inputs, get_norm
 
@@ -24,6 +28,23 @@ _EXAMPLE_ROWS = 16
 def group_size(values: int) -> int:
     """How many inputs of so many values each are attacked together, with one random stream."""
     return max(min(_MOST_ROWS, _MOST_VALUES // values), 1)
+
+
+def victim_of(model: nn.Module, example: Tensor, goal: Goal, draws: int) -> Victim:
+    """The victim for this kind of model. Each gradient of a sampled one averages `draws` draws."""
+    stack = Draws.of(model, 2)
+    once, again = (replace(stack, repeats=1).logits(example) for _ in range(2))
+    if once.ndim != 3 or once.shape[-1] < 2:
+        raise UserError(f"The network must give a logit for each class, not shape {tuple(once.shape[1:])}.")
+    check_finite(once.isfinite().all())
+    # A user's own module may be randomized without saying so.
+    if stack.repeats > 1 or not torch.allclose(once, again, rtol=1e-4, atol=1e-5):
+        return SampledVictim(model, replace(stack, repeats=draws), example, goal)
+    if isinstance(model, Mixture):
+        return MixtureVictim(model, stack, example, goal)
+    if isinstance(model, Committee):
+        return CommitteeVictim(model, Draws(list(model.members), model.weights, 1), example, goal)
+    return Victim(model, stack, example, goal)
 
 
 def checked_victim(

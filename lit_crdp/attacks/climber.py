@@ -6,12 +6,20 @@ import torch
 from torch import Tensor
 
 from lit_crdp.attacks.adaptive import APGD, SteppedAttack
+from lit_crdp.attacks.base import victim_of
 from lit_crdp.attacks.losses import reverse_hinge
 from lit_crdp.attacks.search import Search
+from lit_crdp.attacks.stage import Stage
+from lit_crdp.attacks.victims import Goal
 from lit_crdp.errors import check_count
 from lit_crdp.voting import one_hot
 
 _MOST_ADDITIONS = 8
+_ALONE = (
+    Stage(APGD(steps=25, random_start=False)),
+    Stage(APGD(steps=10, loss="margin")),
+    Stage(APGD(loss="dlr", targets=3), closest_only=True),
+)
 
 
 @dataclass
@@ -61,10 +69,12 @@ class LatticeClimber(SteppedAttack):
             )
 
     def _fool_alone(self, search: Search, rows: Tensor, member: int, precision: str) -> Tensor:
-        alone = Search(search.victim.member(member), search.around(rows), search.labels[rows])
+        whole = search.victim
+        victim = victim_of(whole.draws.members[member], whole.example, Goal("vote"), whole.draws.repeats)
+        alone = Search(victim, search.around(rows), search.labels[rows])
         alone.offer(alone.everyone, alone.ball.centre)
-        APGD(steps=self.steps, random_start=False).apply(alone, alone.everyone, precision)
-        APGD(steps=self.steps // 3 + 1, loss="margin").apply(alone, alone.everyone, precision)
+        for stage in _ALONE if alone.victim.exact else _ALONE[:1]:
+            stage.run(alone, precision)
         search.offer(rows, alone.points)
         return alone.points
 

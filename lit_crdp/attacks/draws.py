@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_crdp.classifiers import Mixture, is_randomized
+from lit_crdp.classifiers.base import shares_draws
 
 Runner = Callable[[nn.Module, Tensor], Tensor]
 
@@ -57,7 +58,7 @@ class Draws:
     def _repeated(self, member: nn.Module, points: Tensor, run: Runner) -> Tensor:
         if self.repeats == 1:
             return run(member, points).unsqueeze(0)
-        if any(getattr(module, "shares_draws", False) for module in member.modules()):
+        if shares_draws(member):
             return torch.stack([run(member, points) for _ in range(self.repeats)])
         copies = points.expand(self.repeats, *points.shape).flatten(0, 1)
         return run(member, copies).unflatten(0, (self.repeats, -1))

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from lit_crdp.attacks.base import DRAWS, Attack, checked_victim, search_groups
 from lit_crdp.attacks.search import Search
-from lit_crdp.attacks.suites import ATTACKS, PARTIAL_SHARE, SUITES, Stage
+from lit_crdp.attacks.stage import Stage
+from lit_crdp.attacks.suites import ATTACKS, PARTIAL_SHARE, SUITES
 from lit_crdp.attacks.victims import Goal, Victim
 from lit_crdp.errors import UserError, check_choice, check_count, check_number
 from lit_crdp.execution import PRECISIONS
@@ -87,6 +88,8 @@ def attack(
     precision, share = check_choice("precision", precision, PRECISIONS), share_in_force(suite, share)
     victim = checked_victim(model, inputs, labels, box, Goal(**goal), draws)
     stages = _stages(suite, victim, inputs[0].numel())
+    if precision == "auto" and not any(stage.closest_only for stage in stages):
+        precision = "float32"  # nothing else would recover what rounding makes an attack miss
 
     def work(search: Search) -> AttackResult:
         search.offer(search.everyone, search.ball.centre)

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_crdp.attacks.loop import Probe, Rule, State, ascend, by_gradient, choose
+from lit_crdp.attacks.loop import Probe, Rule, State, ascend, by_differences, by_gradient, choose
 from lit_crdp.attacks.losses import Loss, pooled
 from lit_crdp.attacks.victims import Victim
 from lit_crdp.classifiers.base import check_finite
-from lit_crdp.execution import evaluating
+from lit_crdp.execution import evaluating, seeded
 from lit_crdp.threat import Ball
 from lit_crdp.voting import one_hot
 
@@ -39,6 +39,7 @@ class Search:
         self.beaten = torch.zeros_like(labels, dtype=torch.bool)
         self.found_by = np.full(len(labels), "", dtype=object)
         self.attack_name = "clean"
+        self.gained = 0.0  # how many inputs' worth of accuracy all offers have taken
 
     def standing(self, rows: Tensor) -> Tensor:
         return rows[~self.beaten[rows]]
@@ -50,9 +51,18 @@ class Search:
         """Keep each of `points` that is worse than its row's worst so far."""
         if len(rows) == 0:
             return
-        verdict = self.victim.judge(points, self.labels[rows])
-        gained = verdict.right < self.right[rows]
-        worse = gained | ((verdict.right == self.right[rows]) & (verdict.error > self.error[rows]))
+        judge, labels = self.victim.judge, self.labels[rows]
+        if self.victim.exact or self.victim.target == "vote" or self.error[rows].isinf().any():
+            verdict, right, error = judge(points, labels), self.right[rows], self.error[rows]
+        else:
+            # Estimates differ by less than their sampling error, unless both points meet the same draws.
+            stream = (points.device, int(torch.randint(2**62, ())))
+            with seeded(*stream):
+                verdict = judge(points, labels)
+            with seeded(*stream):
+                right, error, _ = judge(self.points[rows], labels)
+        worse = (verdict.right < right) | ((verdict.right == right) & (verdict.error > error))
+        self.gained += (right - verdict.right)[worse].sum().item()
         self.found_by[rows[worse].cpu().numpy()] = self.attack_name
         kept = (self.points, self.right, self.error, self.beaten)
         for column, values in zip(kept, (points, *verdict), strict=True):
@@ -79,6 +89,8 @@ class Search:
         `aims` are further arguments of the loss, with one row each. Beaten rows drop out on the way.
         """
         victim, fast, ball = self.victim, self.victim.fast(precision), self.around(rows)
+        # Wide probes leave the ball, and the worst of many noisy readings is mostly the luckiest.
+        every_point_counts = victim.exact and probe is not by_differences
         # A graph reads the victim's tensors in place, so it must not outlive them or serve another victim.
         key = (victim.identity, type(rule), loss, probe, ball.norm, ball.radius, ball.box)
 
@@ -113,12 +125,11 @@ class Search:
             for column, values in zip(moving, moved, strict=True):
                 column[live] = values
             check_finite(~highest.isnan().any())
-            if victim.exact:
+            if every_point_counts:
                 claimed = live[highest[live] >= 0]
                 self.offer(rows[claimed], worst[claimed])
         ends, standing = rule.result(tuple(moving[2:])), ~self.beaten[rows]
-        # The worst of many noisy readings is mostly the luckiest, so a sampled model gets the last point.
-        self.offer(rows[standing], (worst if victim.exact else ends)[standing])
+        self.offer(rows[standing], (worst if every_point_counts else ends)[standing])
         return ends
 
 

@@ -1,46 +1,15 @@
 """Which attacks run on each kind of model, and on which inputs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from lit_crdp.attacks.adaptive import APGD, SPSA, Square
 from lit_crdp.attacks.base import Attack
 from lit_crdp.attacks.climber import LatticeClimber
 from lit_crdp.attacks.pgd import FGSM, PGD
-from lit_crdp.attacks.search import Search
+from lit_crdp.attacks.stage import Stage
 from lit_crdp.attacks.victims import Victim
 
 PARTIAL_SHARE = 0.3
-_FEWEST_CLOSE_ROWS, _CHEAP_VALUES = 32, 2**14
-_LEAST_GAIN = 0.005  # for each row, of an accuracy that is only estimated
-
-
-@dataclass(frozen=True)
-class Stage:
-    """An attack on every input that still stands, or only on the closest misses.
-
-    The closest misses are attacked in float32, in rounds that double in size until one gains nothing.
-    """
-
-    attack: Attack
-    closest_only: bool = False
-
-    def run(self, search: Search, precision: str) -> None:
-        search.attack_name = self.attack.name
-        rows = search.standing(search.everyone)
-        if not self.closest_only:
-            if len(rows):
-                self.attack.apply(search, rows, precision)
-            return
-        rows = rows[search.error[rows].argsort(descending=True, stable=True)]
-        size = max(_FEWEST_CLOSE_ROWS, _CHEAP_VALUES // search.points[0].numel())
-        estimated = not search.victim.exact and search.victim.target == "draw"
-        while len(closest := rows[:size]):
-            before = search.right[closest]
-            self.attack.apply(search, closest, "float32")
-            if (before - search.right[closest]).mean() <= _LEAST_GAIN * estimated:
-                return
-            rows, size = rows[size:], 2 * size
 
 
 def standard(victim: Victim, values: int) -> list[Stage]:

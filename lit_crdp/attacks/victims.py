@@ -1,7 +1,7 @@
-"""The model under attack, and what counts as fooling each kind of model."""
+"""The model under attack, and what counts as fooling it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -9,17 +9,14 @@ from torch import Tensor, nn
 
 from lit_crdp.attacks.draws import Draws
 from lit_crdp.attacks.losses import margin, mean_over_draws
-from lit_crdp.classifiers import Committee, Mixture, abstains, answers, is_randomized
+from lit_crdp.classifiers import Committee, abstains, answers
 from lit_crdp.classifiers.base import check_finite
 from lit_crdp.errors import UserError, check_choice, check_count
 from lit_crdp.execution import FastModel, batch_rows
-from lit_crdp.intervals import lower_bound, upper_bound
-from lit_crdp.voting import check_threshold, decide, one_hot, sample_labels
+from lit_crdp.voting import check_threshold, decide_weighted
 
 TARGETS = ("draw", "vote")
 MOST_SAMPLES = 10**7
-DOUBT = 1e-3  # the chance that a vote is called surely wrong though it is right
-_FIRST_LOOK, _SEARCH_SAMPLES = 32, 128
 _TIE_BREAK = 1e-3
 _GPU_ROOM_FOR_GRADIENTS = 4
 
@@ -49,7 +46,7 @@ class Goal:
             raise UserError("vote_threshold and scores describe a vote: set target to vote.")
 
     def answer(self, shares: Tensor) -> Tensor:
-        return decide(shares, self.vote_threshold, self.positive_class)
+        return decide_weighted(shares, self.vote_threshold, self.positive_class)
 
 
 class Verdict(NamedTuple):
@@ -65,7 +62,7 @@ class Victim:
     target = "network"
 
     def __init__(self, model: nn.Module, draws: Draws, example: Tensor, goal: Goal) -> None:
-        self.model, self.draws, self.goal, self._example = model, draws, goal, example
+        self.model, self.draws, self.goal, self.example = model, draws, goal, example
         self._fast: dict[str, FastModel] = {}
         self.identity = object()
         self.columns = self.draws.logits(example[:1]).shape[-1]
@@ -78,14 +75,9 @@ class Victim:
         if not 0 <= labels.min() <= labels.max() < self.classes:
             raise UserError(f"Labels must lie between 0 and {self.classes - 1}, the network's classes.")
 
-    def member(self, index: int) -> "Victim":
-        """One member, as a victim by itself."""
-        goal = Goal(target="vote", samples=self.goal.samples)
-        return victim_of(self.draws.members[index], self._example, goal, self.draws.repeats)
-
     def fast(self, precision: str) -> FastModel:
         if precision not in self._fast:
-            self._fast[precision] = FastModel(self.model, self._example, precision=precision)
+            self._fast[precision] = FastModel(self.model, self.example, precision=precision)
         return self._fast[precision]
 
     def batched(
@@ -121,6 +113,10 @@ class Victim:
         # Tied logits are right or wrong by their order, which a margin cannot tell.
         return Verdict(right, self.error(logits, labels) + (right == 0), right == 0)
 
+    def promise(self, points: Tensor, labels: Tensor) -> Tensor:
+        """Highest for the points near which a longer attack is most likely to gain."""
+        return self.judge(points, labels).error
+
     def _right(self, logits: Tensor, labels: Tensor) -> Tensor:
         return answers(self.model, logits[0]) == labels
 
@@ -140,107 +136,3 @@ class CommitteeVictim(Victim):
 
     def _right(self, logits: Tensor, labels: Tensor) -> Tensor:
         return answers(self.model, self.model.tally(logits)) == labels
-
-
-class MixtureVictim(Victim):
-    """A mixture of deterministic members, whose class probabilities are known exactly."""
-
-    @property
-    def target(self) -> str:  # type: ignore[override]
-        return self.goal.target
-
-    def error(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return self._error(self._shares(logits), labels) + self._closeness(logits, labels, self.draws.weights)
-
-    def _right(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return self._right_by_shares(self._shares(logits), labels)
-
-    def _shares(self, logits: Tensor) -> Tensor:
-        soft = self.goal.scores == "soft"
-        scores = logits.softmax(-1) if soft else one_hot(logits.argmax(-1), self.columns)
-        return mean_over_draws(scores.double(), self.draws.weights).round(decimals=9)
-
-    def _right_by_shares(self, shares: Tensor, labels: Tensor) -> Tensor:
-        if self.goal.target == "vote":
-            return self.goal.answer(shares) == labels
-        return shares.gather(1, labels[:, None]).squeeze(1)
-
-    def _error(self, shares: Tensor, labels: Tensor) -> Tensor:
-        own = shares.gather(1, labels[:, None]).squeeze(1)
-        if self.goal.target == "draw":
-            return -own
-        # Between -2 and 0 while the vote is right, and above 0 once it is wrong.
-        return (margin(shares, labels) - 1) / 2 + 2 * (self.goal.answer(shares) != labels)
-
-
-class SampledVictim(MixtureVictim):
-    """A model whose class probabilities can only be estimated. Every verdict takes fresh draws."""
-
-    exact = False
-
-    def judge(self, points: Tensor, labels: Tensor, final: bool = False) -> Verdict:
-        samples = self.goal.samples if final else min(self.goal.samples, _SEARCH_SAMPLES)
-        counts, closeness = self._count(points, labels, min(samples, _FIRST_LOOK))
-        looks, drawn = samples.bit_length(), min(samples, _FIRST_LOOK)
-        unclear = torch.arange(len(points), device=points.device)
-        while drawn < samples:
-            if self.goal.target == "vote":
-                unclear = unclear[self._is_unclear(counts[unclear], labels[unclear], DOUBT / looks)]
-            if len(unclear) == 0:
-                break
-            more = min(drawn, samples - drawn)
-            counts[unclear] += self._count(points[unclear], labels[unclear], more)[0]
-            drawn += more
-        shares = counts.double() / counts.sum(1, keepdim=True)
-        right = self._right_by_shares(shares, labels).double()
-        beaten = right == 0
-        if self.goal.target == "vote":
-            beaten &= ~self._is_unclear(counts, labels, DOUBT / looks)
-        return Verdict(right, self._error(shares, labels) + closeness + 4 * beaten, beaten)
-
-    def _is_unclear(self, counts: Tensor, labels: Tensor, level: float) -> Tensor:
-        """Whether the shares that these counts allow include both a right vote and a wrong one."""
-        found = counts.cpu().numpy()
-        low, high = (
-            torch.from_numpy(bound(found, found.sum(1, keepdims=True), level / self.columns)).to(
-                counts.device
-            )
-            for bound in (lower_bound, upper_bound)
-        )
-        is_label = one_hot(labels, self.columns)
-        at_best, at_worst = torch.where(is_label, high, low), torch.where(is_label, low, high)
-        return (self.goal.answer(at_best) == labels) & (self.goal.answer(at_worst) != labels)
-
-    def _count(self, points: Tensor, labels: Tensor, samples: int) -> tuple[Tensor, Tensor]:
-        """Class counts of independent draws of the model itself, and how close those draws came."""
-
-        def count(points: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-            counts, most = labels.new_zeros(len(points), self.columns), max(self.rows // len(points), 1)
-            closeness = points.new_zeros(len(points), dtype=torch.float64)
-            for done in range(0, samples, most):
-                logits = Draws([self.model], None, min(most, samples - done)).logits(points)
-                check_finite(logits.isfinite().all())
-                drawn = sample_labels(logits) if self.goal.scores == "soft" else logits.argmax(-1)
-                counts += one_hot(drawn, self.columns).sum(0)
-                closeness += self._closeness(logits, labels, None) * len(logits) / samples
-            return counts, closeness
-
-        counts, closeness = self.batched(count, points, labels, copies=1)
-        return counts, closeness
-
-
-def victim_of(model: nn.Module, example: Tensor, goal: Goal, draws: int) -> Victim:
-    """The victim for this kind of model. Each gradient of a sampled one averages `draws` draws."""
-    stack = Draws.of(model, 2)
-    once, again = (replace(stack, repeats=1).logits(example) for _ in range(2))
-    if once.ndim != 3 or once.shape[-1] < 2:
-        raise UserError(f"The network must give a logit for each class, not shape {tuple(once.shape[1:])}.")
-    check_finite(once.isfinite().all())
-    # A user's own module may be randomized without saying so.
-    if stack.repeats > 1 or not torch.allclose(once, again, rtol=1e-4, atol=1e-5):
-        return SampledVictim(model, replace(stack, repeats=draws), example, goal)
-    if isinstance(model, Mixture):
-        return MixtureVictim(model, stack, example, goal)
-    if isinstance(model, Committee) and not is_randomized(model):
-        return CommitteeVictim(model, Draws(list(model.members), model.weights, 1), example, goal)
-    return Victim(model, stack, example, goal)

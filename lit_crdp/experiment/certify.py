@@ -1,17 +1,19 @@
 """Evaluate a run on clean images: by certification, or by plain accuracy where there is no noise."""
 
 from dataclasses import asdict, replace
+from functools import partial
 
 from lit_crdp.callbacks import FullCertification, PlainAccuracy
 from lit_crdp.callbacks.certificate_tables import from_rows, stored_basis, summary_of, to_columns
 from lit_crdp.certification import Certificates, Certification, check_certifiable, group_size
 from lit_crdp.classifiers import has_input_noise
 from lit_crdp.errors import Collapsed
+from lit_crdp.experiment.attack import AttackedCertification, AttackPlan
 from lit_crdp.experiment.run import Run
 from lit_crdp.runs import Evaluation
 
 # Evaluations that agree on these have the same counts, if their number of samples is fixed.
-_SOURCE_OF_COUNTS = ("split", "images", "seed", "inputs", "samples", "scores", "precision")
+_SOURCE_OF_COUNTS = ("split", "images", "seed", "inputs", "attack", "samples", "scores", "precision")
 
 
 def evaluate_run(run: Run, split: str = "test") -> Evaluation:
@@ -27,9 +29,17 @@ def evaluate_run(run: Run, split: str = "test") -> Evaluation:
 
 
 def certify_run(
-    run: Run, settings: Certification, split: str = "test", images: int | None = None, seed: int | None = None
+    run: Run,
+    settings: Certification,
+    split: str = "test",
+    images: int | None = None,
+    seed: int | None = None,
+    attack: AttackPlan | None = None,
 ) -> Evaluation:
-    """Certify a split, resume doing so, or answer from counts that the run already has."""
+    """Certify a split, resume doing so, or answer from counts that the run already has.
+
+    With `attack`, it certifies the adversarial images that this attack finds.
+    """
     chosen = run.images(split, images)
     check_certifiable(run.classifier, chosen.batch(slice(1))[0], settings)
     seed = run.setup.seed if seed is None else seed
@@ -40,12 +50,14 @@ def certify_run(
         "inputs": "clean",
         "device": run.device.type,
     }
+    place |= {"inputs": "attacked", "attack": asdict(attack)} if attack else {}
     evaluation = run.folder.evaluation("certify", place | asdict(settings))
     if evaluation.finished:
         return evaluation
     source = _with_same_counts(run, evaluation)
     if source is None:
-        run.evaluate(FullCertification(evaluation, chosen, group_size(run.device), settings))
+        task = partial(AttackedCertification, plan=attack) if attack else FullCertification
+        run.evaluate(task(evaluation, chosen, group_size(run.device), settings))
     elif run.is_main:
         _answer_from(source, evaluation, settings)
     return evaluation
@@ -74,7 +86,7 @@ def _with_same_counts(run: Run, evaluation: Evaluation) -> Evaluation | None:
     for earlier in run.folder.evaluations("certify"):
         summary, settings = earlier.summary, earlier.settings
         is_source = not summary["stopped_early"] and "counts_from" not in summary
-        if is_source and all(settings.get(key) == wanted[key] for key in _SOURCE_OF_COUNTS):
+        if is_source and all(settings.get(key) == wanted.get(key) for key in _SOURCE_OF_COUNTS):
             return earlier
     return None
 

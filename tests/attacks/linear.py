@@ -66,3 +66,7 @@ def truly_robust(layer, inputs, labels, norm, radius, boxed):
 
 def distances(points, inputs, norm):
     return torch.linalg.vector_norm((points - inputs).flatten(1).double(), ORDERS[norm], dim=1)
+
+
+def digit_network():
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, 2))

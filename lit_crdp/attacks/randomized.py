@@ -1,0 +1,107 @@
+"""Randomized models under attack: judged exactly where their draws can be listed, and else by sampling."""
+
+import torch
+from torch import Tensor
+
+from lit_crdp.attacks.draws import Draws
+from lit_crdp.attacks.losses import margin, mean_over_draws
+from lit_crdp.attacks.victims import Verdict, Victim
+from lit_crdp.classifiers.base import check_finite
+from lit_crdp.intervals import lower_bound, upper_bound
+from lit_crdp.voting import one_hot, sample_labels
+
+DOUBT = 1e-3  # the chance that a vote is called surely wrong though it is right
+_FIRST_LOOK, _SEARCH_SAMPLES = 32, 128
+
+
+class MixtureVictim(Victim):
+    """A mixture of deterministic members, whose class probabilities are known exactly."""
+
+    @property
+    def target(self) -> str:  # type: ignore[override]
+        return self.goal.target
+
+    def error(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return self._error(self._shares(logits), labels) + self._closeness(logits, labels, self.draws.weights)
+
+    def promise(self, points: Tensor, labels: Tensor) -> Tensor:
+        if self.target == "vote":
+            return super().promise(points, labels)
+        margins = margin(self.logits(points), labels)
+        return margins.masked_fill(margins > 0, -torch.inf).amax(0)  # of the closest draw that is still right
+
+    def _right(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return self._right_by_shares(self._shares(logits), labels)
+
+    def _shares(self, logits: Tensor) -> Tensor:
+        soft = self.goal.scores == "soft"
+        scores = logits.softmax(-1) if soft else one_hot(logits.argmax(-1), self.columns)
+        return mean_over_draws(scores.double(), self.draws.weights).round(decimals=12)
+
+    def _right_by_shares(self, shares: Tensor, labels: Tensor) -> Tensor:
+        if self.goal.target == "vote":
+            return self.goal.answer(shares) == labels
+        return shares.gather(1, labels[:, None]).squeeze(1)
+
+    def _error(self, shares: Tensor, labels: Tensor) -> Tensor:
+        own = shares.gather(1, labels[:, None]).squeeze(1)
+        if self.goal.target == "draw":
+            return -own
+        # Between -2 and 0 while the vote is right, and above 0 once it is wrong.
+        return (margin(shares, labels) - 1) / 2 + 2 * (self.goal.answer(shares) != labels)
+
+
+class SampledVictim(MixtureVictim):
+    """A model whose class probabilities can only be estimated. Every verdict takes fresh draws."""
+
+    exact = False
+
+    def judge(self, points: Tensor, labels: Tensor, final: bool = False) -> Verdict:
+        samples = self.goal.samples if final else min(self.goal.samples, _SEARCH_SAMPLES)
+        counts, closeness = self._count(points, labels, min(samples, _FIRST_LOOK))
+        looks, drawn = samples.bit_length(), min(samples, _FIRST_LOOK)
+        unclear = torch.arange(len(points), device=points.device)
+        while drawn < samples:
+            if self.goal.target == "vote":
+                unclear = unclear[self._is_unclear(counts[unclear], labels[unclear], DOUBT / looks)]
+            if len(unclear) == 0:
+                break
+            more = min(drawn, samples - drawn)
+            counts[unclear] += self._count(points[unclear], labels[unclear], more)[0]
+            drawn += more
+        shares = counts.double() / counts.sum(1, keepdim=True)
+        right = self._right_by_shares(shares, labels).double()
+        beaten = right == 0
+        if self.goal.target == "vote":
+            beaten &= ~self._is_unclear(counts, labels, DOUBT / looks)
+        return Verdict(right, self._error(shares, labels) + closeness + 4 * beaten, beaten)
+
+    def _is_unclear(self, counts: Tensor, labels: Tensor, level: float) -> Tensor:
+        """Whether the shares that these counts allow include both a right vote and a wrong one."""
+        found = counts.cpu().numpy()
+        low, high = (
+            torch.from_numpy(bound(found, found.sum(1, keepdims=True), level / self.columns)).to(
+                counts.device
+            )
+            for bound in (lower_bound, upper_bound)
+        )
+        is_label = one_hot(labels, self.columns)
+        at_best, at_worst = torch.where(is_label, high, low), torch.where(is_label, low, high)
+        return (self.goal.answer(at_best) == labels) & (self.goal.answer(at_worst) != labels)
+
+    def _count(self, points: Tensor, labels: Tensor, samples: int) -> tuple[Tensor, Tensor]:
+        """Class counts of independent draws of the model itself, and how close those draws came."""
+
+        def count(points: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+            counts, most = labels.new_zeros(len(points), self.columns), max(self.rows // len(points), 1)
+            closeness = points.new_zeros(len(points), dtype=torch.float64)
+            for done in range(0, samples, most):
+                logits = Draws([self.model], None, min(most, samples - done)).logits(points)
+                check_finite(logits.isfinite().all())
+                drawn = sample_labels(logits) if self.goal.scores == "soft" else logits.argmax(-1)
+                counts += one_hot(drawn, self.columns).sum(0)
+                closeness += self._closeness(logits, labels, None) * len(logits) / samples
+            return counts, closeness
+
+        counts, closeness = self.batched(count, points, labels, copies=1)
+        return counts, closeness

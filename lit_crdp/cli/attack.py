@@ -1,0 +1,86 @@
+"""Attack a trained run: an upper bound on its robust accuracy."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
+from typing import Any
+
+from lit_crdp.cli import options
+
+SUITE_HELP = (
+    "standard (the default) or thorough; paper or partial, the CRDP paper's weaker PGD; or one of fgsm, pgd, "
+    "apgd-ce, apgd-dlr, square, spsa, lattice-climber"
+)
+_EFFORT = ("steps", "step_size", "restarts")
+_PASSED_ON = (
+    "attack",
+    "share",
+    "draws",
+    "precision",
+    "target",
+    "samples",
+    "vote_threshold",
+    "positive_class",
+)
+_TARGETS = {"network": "", "vote": " of the vote", "draw": " of a single draw"}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_run(parser)
+    options.add_images(parser)
+    add = parser.add_argument_group("attack").add_argument
+    add("--norm", help="l1, l2 or linf (default: that of the certificates, or else of training)")
+    add(
+        "--radius",
+        "--radii",
+        type=options.number,
+        nargs="+",
+        help="in pixel units, such as 8/255; one or more",
+    )
+    add("--attack", help=SUITE_HELP)
+    add("--share", type=options.number, help="attack only this share of the images (partial: 0.3)")
+    add("--steps", type=options.count, help="for a single attack")
+    add("--step_size", type=options.number, help="for pgd, paper and partial")
+    add("--restarts", type=options.count, help="for pgd and apgd")
+    add("--precision", help="of the gradients: auto, float32 or bfloat16")
+    add = parser.add_argument_group("randomized classifiers").add_argument
+    add("--target", type=str.lower, choices=("vote", "draw"), help="default: vote if certifiable, else draw")
+    add("--draws", type=options.count, help="draws that each gradient averages (default: 8)")
+    add("--samples", type=options.count, help="fresh draws that judge each result (default: 1000)")
+    add("--vote_threshold", type=options.number, help="default: that of the certificates")
+    add("--positive_class", type=options.count, help="makes the threshold the binary rule, for this class")
+    add("--scores", help="hard, or soft for the expected softmax")
+
+
+def run(arguments: Namespace) -> None:
+    from lit_crdp.experiment.attack import attack_run, plan_attacks
+    from lit_crdp.experiment.join import join_results
+
+    opened, given = options.opened_run(arguments), vars(arguments)
+    effort = {name: given[name] for name in _EFFORT if given[name] is not None}
+    passed_on = {name: given[name] for name in (*_PASSED_ON, "scores")}
+    plans = plan_attacks(opened, arguments.norm, arguments.radius, effort=effort, **passed_on)
+    images = options.image_count(arguments, opened)
+    with options.recording(opened):
+        for plan in plans:
+            evaluation = attack_run(opened, plan, arguments.split, images, arguments.seed)
+            if opened.is_main:
+                joins = map(str, join_results(opened.folder, evaluation))
+                _print_summary(evaluation.summary, *joins, f"Attacks: {evaluation.path}")
+
+
+def _print_summary(summary: Mapping[str, Any], *notes: str) -> None:
+    from lit_crdp.experiment.terminal import print_table, share_cells
+
+    target, share = _TARGETS[summary["target"]], summary["share"]
+    names = {
+        "clean_accuracy": f"Clean accuracy{target}",
+        "robust_accuracy": f"Accuracy{target} at {summary['norm']} radius {summary['radius']:.4g}",
+    }
+    rows = [[name, *share_cells(summary[key], summary["intervals"][key])] for key, name in names.items()]
+    title = f"{summary['images']:,} {summary['split']} images, {summary['attack']} attack"
+    remarks = [f"Only {share:.0%} of the images were attacked, so this is no robust accuracy."] * (share < 1)
+    if summary["attack"] not in ("standard", "thorough"):
+        remarks.append("A single attack overstates robustness: report the standard suite's figure too.")
+    if fooled_by := summary["fooled_by"]:
+        remarks.append(f"Fooled by: {', '.join(f'{name} {count:,}' for name, count in fooled_by.items())}.")
+    print_table(title, ["", "Result", "95% interval"], rows, [*remarks, *notes])

@@ -1,0 +1,197 @@
+"""Attack a run's classifier on one of its splits."""
+
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from lit_crdp.attacks import AttackResult, Goal, attack
+from lit_crdp.attacks.base import DRAWS
+from lit_crdp.attacks.evaluation import Suite, share_in_force, suite_name
+from lit_crdp.attacks.suites import ATTACKS
+from lit_crdp.callbacks import FullCertification, GroupedEvaluation
+from lit_crdp.callbacks.grouped import Group, with_intervals
+from lit_crdp.certification import Certification
+from lit_crdp.certification.radius import RadiusRule
+from lit_crdp.classifiers import guarantee_of, is_randomized
+from lit_crdp.data import Images
+from lit_crdp.errors import NotCertifiable, UserError, check_choice, check_count, check_number
+from lit_crdp.execution import PRECISIONS, derive_seed, evaluating
+from lit_crdp.experiment.run import Run
+from lit_crdp.runs import FORMAT_VERSION, Evaluation, atomic
+from lit_crdp.threat import get_norm
+
+_EXAMPLES = 8
+_DEFAULT_CERTIFIED_RADIUS = 0.5
+
+
+@dataclass
+class AttackPlan:
+    """One attack on a run. `effort` changes the settings of a single attack, such as its steps."""
+
+    norm: str
+    radius: float
+    attack: str = "standard"
+    share: float | None = None
+    draws: int = DRAWS
+    precision: str = "auto"
+    effort: dict[str, float] = field(default_factory=dict)
+    goal: Goal = field(default_factory=Goal)
+
+    def __post_init__(self) -> None:
+        check_number("radius", self.radius, at_least=0)
+        check_count("draws", self.draws)
+        self.norm, self.radius, self.attack = (
+            get_norm(self.norm).name,
+            float(self.radius),
+            suite_name(self.attack),
+        )
+        self.precision = check_choice("precision", self.precision, PRECISIONS)
+        self.share = share_in_force(self.attack, self.share)
+        self.suite()
+
+    def suite(self) -> Suite:
+        if not self.effort:
+            return self.attack
+        known = [one.name for one in fields(ATTACKS[self.attack])] if self.attack in ATTACKS else []
+        for name in self.effort.keys() - known:
+            raise UserError(f"The {self.attack} attack has no setting {name}. Try --attack pgd.")
+        return replace(ATTACKS[self.attack], **self.effort)  # type: ignore[arg-type]
+
+    def on(self, classifier: nn.Module, group: Group, seed: int, work: float = 1.0) -> AttackResult:
+        """Attack one group of images, which counts as `work` of that group's progress."""
+        return attack(
+            classifier,
+            group.images,
+            group.labels,
+            self.norm,
+            self.radius,
+            seed=derive_seed(seed, group.number),
+            suite=self.suite(),
+            share=self.share,
+            draws=self.draws,
+            precision=self.precision,
+            progress=lambda images: group.progress(work * images),
+            **asdict(self.goal),
+        )
+
+
+def plan_attacks(
+    run: Run,
+    norm: str | None = None,
+    radii: list[float] | None = None,
+    certification: Certification | None = None,
+    **options: Any,
+) -> list[AttackPlan]:
+    """A plan for each radius. `options` are fields of AttackPlan and of Goal, and None leaves a default.
+
+    A certifiable run is attacked where it is certified: through its vote, in the norm and at the radii of
+    `certification`, which is the run's own by default. Any other run is attacked as in its training.
+    """
+    certification = certification or run.setup.certification.full
+    given = {name: value for name, value in options.items() if value is not None}
+    goal = {one.name: given.pop(one.name) for one in fields(Goal) if one.name in given}
+    if not is_randomized(run.classifier) and goal.keys() - {"samples"}:
+        raise UserError("This run's classifier is not randomized, so it has no draws to vote on.")
+    training = run.setup.defense.attack
+    usual, certified_norm = {training.norm: [training.radius]}, _certified_norm(run, certification)
+    if certified_norm is not None:
+        radii_certified = [radius for radius in certification.radii or [] if radius > 0]
+        usual[certified_norm] = radii_certified or [_DEFAULT_CERTIFIED_RADIUS]
+        if goal.get("target", "vote") == "vote":
+            vote = {
+                name: getattr(certification, name) for name in ("vote_threshold", "positive_class", "scores")
+            }
+            goal = {"target": "vote"} | vote | goal
+    norm = get_norm(norm or certified_norm or training.norm).name
+    if radii is None and norm not in usual:
+        raise UserError(f"The run's config has no radius in {norm}: give one.")
+    return [
+        AttackPlan(norm, radius, goal=Goal(**goal), **given) for radius in dict.fromkeys(radii or usual[norm])
+    ]
+
+
+def attack_run(
+    run: Run, plan: AttackPlan, split: str = "test", images: int | None = None, seed: int | None = None
+) -> Evaluation:
+    """Attack a split, resume doing so, or find the finished result."""
+    chosen, seed = run.images(split, images), run.setup.seed if seed is None else seed
+    place = {"split": split, "images": len(chosen), "seed": seed, "device": run.device.type}
+    evaluation = run.folder.evaluation("attack", place | asdict(plan))
+    # Large groups let a suite spend its long attacks on the closest misses; small ones save work often.
+    size = 1000 if run.device.type != "cpu" else 128 if is_randomized(run.classifier) else 500
+    run.evaluate(SplitAttack(evaluation, chosen, size, plan))
+    return evaluation
+
+
+class SplitAttack(GroupedEvaluation):
+    """Attacks a split, and keeps a few examples."""
+
+    def __init__(self, evaluation: Evaluation, images: Images, group_size: int, plan: AttackPlan) -> None:
+        super().__init__(evaluation, images, group_size)
+        self._plan, self.title = plan, f"Attacking at {plan.norm} {plan.radius:.4g}"
+
+    def begin(self, classifier: nn.Module, example: Tensor) -> None:
+        self._classifier = classifier
+
+    def score(self, group: Group) -> dict[str, Tensor | list]:
+        result = self._plan.on(self._classifier, group, self.evaluation.settings["seed"])
+        if group.number == 0:
+            self._save_examples(group, result)
+        return {
+            name: getattr(result, name)
+            for name in ("clean", "robust", "fooled_by", "distance", "surely_fooled")
+        }
+
+    def summarise(self, rows: pd.DataFrame) -> dict[str, Any]:
+        plan, randomized = self._plan, is_randomized(self._classifier)
+        shares = {"clean_accuracy": float(rows.clean.mean()), "robust_accuracy": float(rows.robust.mean())}
+        return {
+            **with_intervals(shares, len(rows)),
+            **{name: getattr(plan, name) for name in ("norm", "radius", "attack", "share", "effort")},
+            **asdict(plan.goal),
+            "target": plan.goal.target if randomized else "network",
+            "precision": "float32",  # of the verdicts; that of the gradients is among the settings
+            "fooled_by": rows.fooled_by[rows.robust < rows.clean].value_counts().to_dict(),
+        }
+
+    def _save_examples(self, group: Group, result: AttackResult) -> None:
+        chosen = (result.robust - result.clean).argsort(stable=True)[:_EXAMPLES]
+        indices = self.images.indices[: len(group.labels)].to(chosen.device)
+        columns = {
+            "index": indices,
+            "label": group.labels,
+            "clean": group.images,
+            "adversarial": result.points,
+        }
+        arrays: dict[str, Any] = {name: column[chosen].cpu().numpy() for name, column in columns.items()}
+        with atomic(self.evaluation.path / "examples.npz") as file:
+            np.savez_compressed(file, format_version=FORMAT_VERSION, **arrays)
+
+
+class AttackedCertification(FullCertification):
+    """Certifies adversarial images in place of the clean ones (CRDP paper, Figure 4)."""
+
+    title = "Attacking and certifying"
+
+    def __init__(self, *arguments: Any, plan: AttackPlan) -> None:
+        super().__init__(*arguments)
+        self._plan = plan
+
+    def score(self, group: Group) -> dict[str, Tensor]:
+        result = self._plan.on(self._certifier.model, group, self.evaluation.settings["seed"], work=0.5)
+        return super().score(
+            replace(group, images=result.points, progress=lambda done: group.progress(done / 2))
+        )
+
+
+def _certified_norm(run: Run, certification: Certification) -> str | None:
+    example = torch.zeros(1, *run.folder.training["input_shape"])
+    try:
+        with evaluating(run.classifier):
+            return RadiusRule(guarantee_of(run.classifier, example), certification, example.numel()).norm
+    except NotCertifiable:
+        return None

@@ -1,0 +1,94 @@
+"""Hold certificates against attacks, image by image. An attack inside a certified radius refutes it."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+from scipy.stats import binom
+
+from lit_crdp.attacks.randomized import DOUBT
+from lit_crdp.errors import RunFailure
+from lit_crdp.runs import Evaluation, RunFolder, write_table
+from lit_crdp.threat import radius_factor
+
+FALSE_ALARM = 1e-4  # the chance that sound certificates fail one join
+_SAME_CLASSIFIER = ("split", "vote_threshold", "positive_class", "scores")
+
+
+class Contradiction(RunFailure):
+    """More attacks succeeded inside certified radii than chance explains."""
+
+
+def allowed_refutations(fooled: int, images: int, failure_probability: float) -> int:
+    """How many refutations sound certificates exceed with chance at most FALSE_ALARM.
+
+    The attack never sees a certificate's draws, so each image that it truly fooled is certified that far
+    with at most `failure_probability`. Besides, any image may be called surely fooled by mistake.
+    """
+    chances = ((fooled, failure_probability), (images, DOUBT))
+    return sum(int(binom.isf(FALSE_ALARM / 2, trials, chance)) for trials, chance in chances if trials)
+
+
+@dataclass(frozen=True)
+class Join:
+    """The images that an attack and a certification share. `rows.radius` is in the attack's norm."""
+
+    attack: Evaluation
+    certification: Evaluation
+    rows: pd.DataFrame
+
+    @classmethod
+    def of(cls, attack: Evaluation, certification: Evaluation) -> "Join":
+        attacked, certified = attack.summary, certification.summary
+        rows = attack.rows.merge(certification.rows[["index", "prediction", "radius"]], on="index")
+        rows["radius"] *= radius_factor(certified["norm"], attacked["norm"], certified["dimension"])
+        right = rows.prediction == rows.label
+        rows["certified"] = right & (rows.radius >= attacked["radius"])
+        rows["refuted"] = right & (rows.radius > rows.distance) & rows.surely_fooled
+        return cls(attack, certification, rows)
+
+    @property
+    def refuted(self) -> int:
+        return int(self.rows.refuted.sum())
+
+    @property
+    def allowed(self) -> int:
+        failure_probability = self.certification.summary["failure_probability"]
+        return allowed_refutations(int(self.rows.surely_fooled.sum()), len(self.rows), failure_probability)
+
+    def __str__(self) -> str:
+        summary, rows = self.attack.summary, self.rows
+        return (
+            f"At {summary['norm']} radius {summary['radius']:.4g}, on {len(rows):,} images: "
+            f"{rows.certified.mean():.1%} certified ({self.certification.name}), {rows.robust.mean():.1%} "
+            f"withstand the {summary['attack']} attack, {self.refuted:,} fooled inside a certified radius "
+            f"(chance allows {self.allowed:,})."
+        )
+
+
+def join_results(folder: RunFolder, *latest: Evaluation) -> list[Join]:
+    """Join each of `latest` with every result of the other kind about the same vote, and save the rows.
+
+    Raises Contradiction if a join refutes too many certificates. Call it with the folder's lock held.
+    """
+    pairs = [
+        (attack, certification)
+        for attack in folder.evaluations("attack")
+        for certification in folder.evaluations("certify")
+        if {attack.name, certification.name} & {one.name for one in latest}
+        and _comparable(attack, certification)
+    ]
+    joins = [join for pair in pairs if len((join := Join.of(*pair)).rows)]
+    for join in joins:
+        write_table(join.attack.path / f"joined-{join.certification.name}.csv", join.rows)
+    for join in joins:
+        if join.refuted > join.allowed:
+            raise Contradiction(
+                f"The certificates are unsound. {join}\nThe images are listed in {join.attack.path}."
+            )
+    return joins
+
+
+def _comparable(attack: Evaluation, certification: Evaluation) -> bool:
+    attacked, certified = attack.summary, certification.summary
+    same = all(attacked[key] == certified[key] for key in _SAME_CLASSIFIER)
+    return same and attacked["target"] == "vote" and certified["inputs"] == "clean"

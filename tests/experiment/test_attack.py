@@ -1,0 +1,204 @@
+"""The attack command, on a linear classifier of threes and fives, whose robustness is known."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import binom
+
+from lit_crdp.attacks.randomized import DOUBT
+from lit_crdp.classifiers import Noisy
+from lit_crdp.cli import main
+from lit_crdp.data import MNIST
+from lit_crdp.experiment.attack import SplitAttack
+from lit_crdp.experiment.join import FALSE_ALARM, allowed_refutations
+from lit_crdp.runs import RunFolder, read_table
+from tests.attacks.linear import digit_network, distances, truly_robust
+
+NETWORK = "tests.attacks.linear.digit_network"
+IMAGES = 40
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return MNIST(classes=[3, 5])
+
+
+@pytest.fixture(scope="module")
+def network(digits):
+    """The nearer class mean wins."""
+    network, (images, labels) = digit_network(), digits.split("train").batch(slice(None))
+    means = torch.stack([images[labels == label].flatten(1).mean(0) for label in (0, 1)])
+    network[1].load_state_dict({"weight": means, "bias": -means.square().sum(1) / 2})
+    return network
+
+
+@pytest.fixture(scope="module")
+def made_runs(network, tmp_path_factory):
+    home = tmp_path_factory.mktemp("runs")
+    torch.save(network.state_dict(), home / "weights.pt")
+    shared = ["--data", "MNIST", "--data.classes", "[3, 5]", "--trainer.max_epochs", "0"]
+    shared += ["--model.network", NETWORK, "--model.weights", home / "weights.pt"]
+    shared += ["--model.attack.radius", "0.1", "--certification.images", IMAGES]
+    noise = ["--model.noise.scale", "0.5", "--certification.radii", "[1.0]", "--certification.samples", "500"]
+    assert main(["fit", "--model", "Adversarial", *shared, "--run_dir", home / "plain"]) == 0
+    assert main(["fit", "--model", "CRDP", *shared, *noise, "--run_dir", home / "noisy"]) == 0
+    return home
+
+
+@pytest.fixture
+def plain(made_runs, tmp_path):
+    return RunFolder(shutil.copytree(made_runs / "plain", tmp_path / "plain"))
+
+
+@pytest.fixture
+def noisy(made_runs, tmp_path):
+    return RunFolder(shutil.copytree(made_runs / "noisy", tmp_path / "noisy"))
+
+
+@pytest.fixture(autouse=True)
+def reports(monkeypatch):
+    """The folders that were reported on. Drawing each report would take most of these tests' time."""
+    reported = []
+    monkeypatch.setattr("lit_crdp.report.write_report", reported.extend)
+    return reported
+
+
+def command(name, folder, *arguments):
+    return main([name, folder.path, "--network", NETWORK, "--accelerator", "cpu", *arguments])
+
+
+def truth(network, digits, norm, radius):
+    images, labels = digits.split("test").sample(IMAGES).batch(slice(None))
+    return truly_robust(network[1], images, labels, norm, radius, boxed=True).numpy()
+
+
+def test_a_plain_run_is_attacked_as_in_training(plain, network, digits, capsys):
+    assert command("attack", plain) == 0
+    (evaluation,) = plain.evaluations("attack")
+    summary, robust = evaluation.summary, truth(network, digits, "linf", 0.1)
+    assert [summary[key] for key in ("norm", "radius", "attack", "target")] == [
+        "linf",
+        0.1,
+        "standard",
+        "network",
+    ]
+    assert 0 < robust.mean() < summary["clean_accuracy"]
+    assert np.array_equal(evaluation.rows.robust, robust)
+    low, high = summary["intervals"]["robust_accuracy"]
+    assert low < summary["robust_accuracy"] == robust.mean() < high
+    assert f"{robust.mean():.1%}" in capsys.readouterr().out
+
+    examples = np.load(evaluation.path / "examples.npz")
+    clean, adversarial = (torch.from_numpy(examples[name]) for name in ("clean", "adversarial"))
+    assert distances(adversarial, clean, "linf").max() <= 0.1 + 1e-6
+    assert network(adversarial).argmax(1)[0] != examples["label"][0]
+    assert evaluation.rows.set_index("index").robust[examples["index"][0]] == 0
+
+
+def test_each_radius_has_its_evaluation(plain, network, digits, reports):
+    assert command("attack", plain, "--attack", "pgd", "--steps", "5", "--radius", "8/255", "0.2") == 0
+    found = {one.summary["radius"]: one.summary["robust_accuracy"] for one in plain.evaluations("attack")}
+    assert found == {radius: truth(network, digits, "linf", radius).mean() for radius in (8 / 255, 0.2)}
+    assert reports == [plain.path]
+
+
+def test_the_partial_attack_says_what_it_is(plain, capsys):
+    assert command("attack", plain, "--attack", "partial", "--radius", "0.3") == 0
+    (evaluation,) = plain.evaluations("attack")
+    assert evaluation.summary["share"] == 0.3
+    assert 8 <= (evaluation.rows.distance > 0).sum() <= 12
+    assert "Only 30% of the images were attacked" in capsys.readouterr().out
+
+
+def test_an_interrupted_attack_resumes_to_the_same_rows(plain, made_runs, tmp_path, monkeypatch):
+    arguments = ("--attack", "pgd", "--steps", "1", "--split", "train", "--images", "600")
+    whole = RunFolder(shutil.copytree(made_runs / "plain", tmp_path / "whole"))
+    assert command("attack", whole, *arguments) == 0
+    score, scored = SplitAttack.score, []
+
+    def interrupted_once(self, group):
+        scored.append(group.number)
+        if scored == [0, 1]:
+            raise SystemExit(143)
+        return score(self, group)
+
+    monkeypatch.setattr(SplitAttack, "score", interrupted_once)
+    assert [command("attack", plain, *arguments) for _ in range(3)] == [143, 0, 0]
+    assert scored == [0, 1, 1]
+    assert plain.evaluations("attack")[0].rows.equals(whole.evaluations("attack")[0].rows)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--norm", "l2"], "no radius in l2"),
+        (["--radius", "0.1", "-1"], "radius must be at least 0"),
+        (["--attack", "strongest"], "must be one of standard"),
+        (["--steps", "5"], "has no setting steps"),
+        (["--attack", "pgd", "--restarts", "0"], "restarts must be"),
+        (["--target", "vote"], "not randomized"),
+        (["--share", "30"], "share must be"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(plain, arguments, cause, capsys):
+    assert command("attack", plain, *arguments) == 2
+    assert cause in capsys.readouterr().err
+    assert not list(plain.path.glob("evaluations/attack-*"))
+
+
+def test_a_certifiable_run_is_attacked_through_its_vote_and_joined(noisy, network, digits, capsys):
+    assert command("attack", noisy) == 0
+    (evaluation,) = noisy.evaluations("attack")
+    assert [evaluation.summary[key] for key in ("norm", "radius", "target")] == ["l2", 1.0, "vote"]
+    # The vote of a linear classifier under symmetric noise is that classifier.
+    assert (evaluation.rows.robust != truth(network, digits, "l2", 1.0)).sum() <= 1
+    joined = read_table(next(evaluation.path.glob("joined-*.csv")))
+    assert joined.certified.mean() == noisy.summary["certified_accuracy"]["1.0"] > 0.3
+    assert "0 fooled inside a certified radius" in capsys.readouterr().out
+
+
+def test_unsound_certificates_are_an_error_whichever_comes_first(noisy, monkeypatch, capsys):
+    attack = ("attack", noisy, "--attack", "apgd-ce", "--steps", "5", "--norm", "linf", "--radius", "0.2")
+    assert command(*attack) == 0
+    guarantee = Noisy.guarantee
+    monkeypatch.setattr(Noisy, "guarantee", lambda *given: replace(guarantee(*given), scale=50.0))
+    assert command("certify", noisy, "--stop_early", "false", "--samples", "200") == 1
+    assert command(*attack) == 1
+    assert capsys.readouterr().err.count("The certificates are unsound") == 2
+
+
+def test_other_classifiers_are_not_joined(noisy):
+    quick = ("--attack", "fgsm", "--samples", "50")
+    assert command("attack", noisy, *quick, "--target", "draw") == 0
+    assert command("attack", noisy, *quick, "--vote_threshold", "0.9") == 0
+    assert sorted(one.summary["target"] for one in noisy.evaluations("attack")) == ["draw", "vote"]
+    assert not list(noisy.path.glob("evaluations/*/joined-*"))
+
+
+@pytest.mark.parametrize(("fooled", "images"), [(0, 10), (30, 40), (400, 1000)])
+def test_sound_certificates_next_to_never_fail_a_join(fooled, images):
+    chances = np.convolve(
+        binom.pmf(range(fooled + 1), fooled, 0.05), binom.pmf(range(images + 1), images, DOUBT)
+    )
+    allowed = allowed_refutations(fooled, images, 0.05)
+    assert chances[allowed + 1 :].sum() <= FALSE_ALARM
+    assert allowed <= 0.12 * fooled + 8
+
+
+def test_attacked_images_are_certified_apart_from_clean_ones(noisy, network, digits):
+    fixed = ("--stop_early", "false", "--radii", "0")
+    assert command("certify", noisy, *fixed) == 0
+    for radius in ("0.5", "1.5"):
+        attacked = ("--inputs", "attacked", "--attack", "fgsm", "--attack_radius", radius)
+        assert command("certify", noisy, *fixed, *attacked) == 0
+    found = {
+        one.settings.get("attack", {}).get("radius"): one.summary
+        for one in noisy.evaluations("certify")
+        if not one.summary["stopped_early"]
+    }
+    assert [found[radius]["inputs"] for radius in (None, 0.5, 1.5)] == ["clean", "attacked", "attacked"]
+    assert found[None]["average_radius"] > found[0.5]["average_radius"] > found[1.5]["average_radius"]
+    assert command("certify", noisy, "--attack_radius", "1") == 2
