@@ -11,6 +11,7 @@ from lit_crdp.analysis.attacker import ROUNDS, Attacker
 from lit_crdp.analysis.pool import FROZEN_DRAWS, Pool
 from lit_crdp.analysis.risks import Analysis
 from lit_crdp.analysis.weights import solve_weights
+from lit_crdp.attacks.evaluation import Suite
 from lit_crdp.classifiers.smoothed import SAMPLES
 from lit_crdp.errors import UserError, check_count, check_number
 from lit_crdp.threat import PIXELS, Box, check_inputs, get_norm
@@ -29,6 +30,7 @@ def analyze(
     *,
     box: Box | Literal["auto"] = "auto",
     seed: int | None = None,
+    suite: Suite = "standard",
     draws: int = FROZEN_DRAWS,
     samples: int = SAMPLES,
     rounds: int = ROUNDS,
@@ -42,6 +44,7 @@ def analyze(
         mass: Each example's probability, where the examples are the whole distribution and not a sample.
         box: The range of the inputs, or None. By default [0, 1] without a pool, and None with one.
         seed: By default, drawn from torch's random state.
+        suite: The attacks, as in `attack`.
         draws: Frozen draws that stand for the members of a noise classifier.
         samples: Other draws, on which a noise classifier's own risk is measured.
         rounds: The most times that new weights, or new thresholds, are attacked.
@@ -55,7 +58,7 @@ def analyze(
     seed = int(torch.randint(2**62, ())) if seed is None else seed
     table = Pool(model, inputs, labels, draws, samples, seed)
     if pool is None:
-        return Attacker(table, norm, radius, limits, seed).analysis(masses, rounds)
+        return Attacker(table, norm, radius, limits, seed, suite).analysis(masses, rounds)
     for number, points in enumerate(_padded(pool, inputs).unbind(1)):
         check_inputs(points, box=limits)
         _check_in_ball(points, inputs, norm, radius)

@@ -2,21 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lit_crdp import attacks
+from lit_crdp.analysis.choice import Choice
 from lit_crdp.analysis.pool import Pool
 from lit_crdp.analysis.risks import Analysis
+from lit_crdp.analysis.transfer import Transfer
 from lit_crdp.analysis.weights import solve_weights
-from lit_crdp.classifiers import Mixture, derandomize
-from lit_crdp.execution import batch_rows, derive_seed, seeded
+from lit_crdp.attacks import PGD, attack
+from lit_crdp.attacks.evaluation import Suite
+from lit_crdp.execution import derive_seed
 from lit_crdp.threat import Box
 
 ROUNDS = 5
 _TOLERANCE = 1e-7
-Search = Callable[[], Tensor]
+Search = Callable[[Callable[[float], None]], Tensor]  # from a progress callback to one point an example
 
 
 @dataclass
@@ -28,7 +31,8 @@ class Attacker:
     radius: float
     box: Box
     seed: int
-    remember: Callable[[str, Search], Tensor] = lambda name, search: search()
+    suite: Suite = "standard"
+    remember: Callable[[str, Search], Tensor] = lambda name, search: search(lambda examples: None)
 
     def analysis(self, mass: Tensor | None, rounds: int) -> Analysis:
         """Attack the members and the model, and then the best threshold and weights until they hold."""
@@ -36,40 +40,37 @@ class Attacker:
         self.settle_threshold(self.pool.weights, mass, rounds)
         if self.pool.smoothed is not None:
             return self.pool.analysis(mass)
-        transfer = self.pool.transfer(self.attack_for_transfer())
+        transfer = self.transfer()
         weights, hold = self.settle_weights(mass, rounds)
         return replace(
             self.pool.analysis(mass), optimal_weights=weights, weights_hold=hold, transfer=transfer
         )
 
+    def choice(self, weights: Tensor, threshold: float | None = None) -> Choice:
+        positive_class = None if threshold is None else self.pool.analysis().positive_class
+        if (smoothed := self.pool.smoothed) is not None:
+            return Choice(None, threshold, positive_class, smoothed.samples, smoothed.seed)
+        return Choice(weights.tolist(), threshold, positive_class)
+
     def attack_family(self) -> None:
         for index, member in enumerate(self.pool.members):
             self.attack(f"member {index}", member)
-        if self.pool.smoothed is None:
-            self.attack_mixture(self.pool.weights)
+        self.attack_choice(self.choice(self.pool.weights))
+
+    def attack_choice(self, choice: Choice) -> None:
+        if choice.weights is None and choice.threshold is not None:
+            # Through its vote on fresh draws: the same attack, without every draw in every step.
+            vote = {"vote_threshold": choice.threshold, "positive_class": choice.positive_class}
+            self.attack(choice.name, self.pool.model, target="vote", **vote)
         else:
-            self.attack("a fresh draw", self.pool.model)
+            self.attack(choice.name, choice.build(self.pool.model))
 
-    def attack_mixture(self, weights: Tensor) -> None:
-        if weights.count_nonzero() > 1:  # otherwise it is a member
-            self.attack(f"mixture {_spelled(weights)}", Mixture(self.pool.members, weights))
-
-    def attack_threshold(self, weights: Tensor, alpha: float) -> None:
-        positive_class = self.pool.analysis().positive_class
-        if self.pool.smoothed is not None:
-            self.attack(
-                f"threshold {alpha:g}", self.pool.model, vote_threshold=alpha, positive_class=positive_class
-            )
-        elif weights.count_nonzero() > 1:
-            classifier = derandomize(Mixture(self.pool.members, weights), alpha, positive_class)
-            self.attack(f"threshold {alpha:g} of {_spelled(weights)}", classifier)
-
-    def attack_for_transfer(self) -> list[str]:
-        """The names of a PGD attack on each member. The suite's points stop at the first mistake."""
-        names = [f"member {index}, for transfer" for index in range(len(self.pool.members))]
+    def transfer(self) -> Transfer:
+        """By 40 steps of PGD on each member, as in the CRDP paper. The suite stops at the first mistake."""
+        names = [transfer_attack(index) for index in range(len(self.pool.members))]
         for name, member in zip(names, self.pool.members, strict=True):
-            self._add(name, lambda member=member, name=name: self._pgd(name, member))  # type: ignore[misc]
-        return names
+            self.attack(name, member, suite=PGD())
+        return self.pool.transfer(names)
 
     def settle_threshold(self, weights: Tensor, mass: Tensor | None, rounds: int) -> float:
         """The best threshold among those attacked, once no other looks better or the rounds are spent."""
@@ -78,7 +79,7 @@ class Attacker:
             alpha = self.pool.analysis(mass, weights).best_threshold
             if alpha in attacked:
                 return alpha
-            self.attack_threshold(weights, alpha)
+            self.attack_choice(self.choice(weights, alpha))
             attacked.append(alpha)
         return min(attacked, key=self.pool.analysis(mass, weights).threshold_risk)
 
@@ -92,27 +93,19 @@ class Attacker:
             holds = analysis.mixture_risk(best) <= analysis.mixture_risk(candidate) + _TOLERANCE
             if holds or len(attacked) == last:
                 return best, holds
-            self.attack_mixture(candidate)
+            self.attack_choice(self.choice(candidate))
             attacked.append(candidate)
 
-    def attack(self, name: str, classifier: nn.Module, **vote: float | None) -> None:
-        inputs, labels, seed = self.pool.inputs, self.pool.labels, derive_seed(self.seed, name)
-        threat = {"norm": self.norm, "radius": self.radius, "box": self.box}
-        self._add(
-            name, lambda: attacks.attack(classifier, inputs, labels, seed=seed, **threat, **vote).points
+    def attack(self, name: str, classifier: nn.Module, **options: Any) -> None:
+        if name in self.pool:
+            return
+        problem = self.pool.inputs, self.pool.labels, self.norm, self.radius, self.box
+        options = {"suite": self.suite, "seed": derive_seed(self.seed, name), **options}
+        points = self.remember(
+            name, lambda told: attack(classifier, *problem, progress=told, **options).points
         )
-
-    def _add(self, name: str, search: Search) -> None:
-        if name not in self.pool:
-            self.pool.add(name, self.remember(name, search))
-
-    def _pgd(self, name: str, member: nn.Module) -> Tensor:
-        pgd, device = attacks.PGD(self.norm, self.radius, box=self.box), self.pool.device
-        rows = batch_rows(member, self.pool.inputs[:1].to(device))
-        batches = zip(self.pool.inputs.split(rows), self.pool.labels.split(rows), strict=True)
-        with seeded(device, self.seed, name):
-            return torch.cat([pgd(member, x.to(device), y.to(device)).cpu() for x, y in batches])
+        self.pool.add(name, points)
 
 
-def _spelled(weights: Tensor) -> str:
-    return " ".join(f"{weight:.6g}" for weight in weights)
+def transfer_attack(member: int) -> str:
+    return f"member {member} with PGD"

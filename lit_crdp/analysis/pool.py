@@ -21,7 +21,16 @@ from lit_crdp.execution import batch_rows, device_of, evaluating, seeded
 from lit_crdp.voting import vote_shares
 
 CLEAN = "clean"
-FROZEN_DRAWS, MOST_FROZEN_DRAWS = 8, 1024
+FROZEN_DRAWS, MOST_FROZEN_DRAWS, MOST_SAMPLES = 8, 1024, 10**6
+
+
+def check_analyzable(model: nn.Module, draws: int, samples: int) -> None:
+    if not (is_finite_mixture(model) or is_randomized(model)):
+        raise UserError(
+            "One deterministic network has no gap to analyze: use an ensemble, input noise or weight noise."
+        )
+    check_count("draws", draws, at_most=MOST_FROZEN_DRAWS)
+    check_count("samples", samples, at_most=MOST_SAMPLES)
 
 
 class Pool:
@@ -34,22 +43,17 @@ class Pool:
     def __init__(
         self, model: nn.Module, inputs: Tensor, labels: Tensor, draws: int, samples: int, seed: int
     ) -> None:
+        check_analyzable(model, draws, samples)
         self.model, self.inputs, self.labels = model, inputs, labels.long().cpu()
         self.device = device_of(model, inputs)
         self.smoothed: Smoothed | None = None
         if is_finite_mixture(model):
             self.members, self.weights = list(model.members), model.weights.double().cpu()
-        elif is_randomized(model):
-            check_count("draws", draws, at_most=MOST_FROZEN_DRAWS)
+        else:
             self.smoothed = Smoothed(model, samples=samples, seed=seed)
             with evaluating(model), seeded(self.device, seed, "frozen draws"):
                 self.members = [frozen_draw(model, inputs[:1].to(self.device)) for _ in range(draws)]
             self.weights = torch.full((draws,), 1 / draws, dtype=torch.float64)
-        else:
-            raise UserError(
-                f"{type(model).__name__} is one deterministic classifier, so it has no gap to analyze. "
-                "Use an ensemble, input noise or weight noise."
-            )
         self._logits: dict[str, Tensor] = {}
         self._shares: dict[str, Tensor] = {}
         self.add(CLEAN, inputs)
@@ -77,11 +81,15 @@ class Pool:
         """Shape (members, points, examples)."""
         return torch.stack([self._answers(name) != self.labels for name in self._logits], dim=1)
 
-    def right(self, committee: Committee, name: str | None = None) -> Tensor:
-        """Whether a vote of the members is right on each example: at the named point, or at every point."""
+    def right(self, committee: Committee | None, name: str | None = None) -> Tensor:
+        """The chance that a vote, or else a drawn member, is right at the named point, or else the worst."""
         names = list(self._logits) if name is None else [name]
-        votes = [committee.tally(self._logits[name].to(committee.weights.device)).cpu() for name in names]
-        return (answers(committee, torch.stack(votes)) == self.labels).all(0)
+        if committee is None:
+            right = [self.weights @ (self._answers(name) == self.labels).double() for name in names]
+        else:
+            votes = (committee.tally(self._logits[name].to(committee.weights.device)) for name in names)
+            right = [(answers(committee, vote).cpu() == self.labels).double() for vote in votes]
+        return torch.stack(right).amin(0).clamp_max(1)
 
     def transfer(self, names: Sequence[str]) -> Transfer:
         return Transfer(torch.stack([self._answers(name) == self.labels for name in names]))

@@ -51,7 +51,7 @@ class Analysis:
 
     @property
     def gaps(self) -> Tensor:
-        return self.vulnerable - self.joint
+        return (self.vulnerable - self.joint).round(decimals=14) + 0.0  # no gap is 0, not -1e-16 or -0
 
     @property
     def risk(self) -> float:

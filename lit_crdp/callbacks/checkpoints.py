@@ -105,6 +105,8 @@ class Checkpoints(Callback):
         self._started = time.monotonic()
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if pl_module.stage != pl_module.stages - 1:  # type: ignore[operator]
+            return  # some members are still untrained
         merit = self._selection.merit(trainer.callback_metrics, trainer.current_epoch)
         if trainer.strategy.broadcast(merit > self._best_merit):
             self._best_merit, self._stale = merit, 0

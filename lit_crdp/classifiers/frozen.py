@@ -17,6 +17,7 @@ class _Shifted(Noisy):
     """A noisy network whose noise is the same for every row of every call."""
 
     fixes_draws = True
+    adds_input_noise = False
     shift: Tensor
 
     def __init__(self, noisy: Noisy, example: Tensor) -> None:

@@ -2,10 +2,13 @@
 
 from lit_crdp.defenses.augmentation import Augmentation
 from lit_crdp.defenses.base import Defense, Learner
+from lit_crdp.defenses.ensemble import Ensemble
+from lit_crdp.defenses.members import Member
 from lit_crdp.defenses.optimization import Optimization
 from lit_crdp.defenses.single import CRDP, Adversarial, Standard
+from lit_crdp.defenses.weight_noise import WeightNoise
 
-DEFENSES: tuple[type[Defense], ...] = (Standard, Adversarial, CRDP)
+DEFENSES: tuple[type[Defense], ...] = (Standard, Adversarial, CRDP, WeightNoise, Ensemble)
 
 __all__ = [
     "CRDP",
@@ -13,7 +16,10 @@ __all__ = [
     "Adversarial",
     "Augmentation",
     "Defense",
+    "Ensemble",
     "Learner",
+    "Member",
     "Optimization",
     "Standard",
+    "WeightNoise",
 ]

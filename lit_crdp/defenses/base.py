@@ -53,6 +53,7 @@ class Defense(LightningModule):
     """
 
     classifier: nn.Module
+    stages = 1  # equal parts of the epochs, each with its own learners, ramps and learning rate schedule
 
     def __init__(
         self,
@@ -109,22 +110,27 @@ class Defense(LightningModule):
         self._network = (network,)  # in a tuple, so that a module is registered once, under `classifier`
 
     def new_network(self, input_shape: tuple[int, ...], classes: int, pretrained: bool) -> nn.Module:
-        (network,) = self._network
-        if isinstance(network, str):
-            own_weights = pretrained and self.weights is None
-            network = build_network(network, classes, input_shape, self.network_args, own_weights)
-        if pretrained and self.weights is not None:
-            load_weights(network, self.weights)
-        return network
+        return make_network(*self._network, self.network_args, self.weights, input_shape, classes, pretrained)
 
     # Training
+
+    @property
+    def stage(self) -> int:
+        return sum(self.first_epoch(stage) <= self.current_epoch for stage in range(1, self.stages))
+
+    def first_epoch(self, stage: int) -> int:
+        return stage * (self.trainer.max_epochs or 0) // self.stages
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classifier(images)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         images, labels = batch
-        epochs = self.current_epoch + (batch_idx + 1) / self.trainer.num_training_batches
+        epochs = (
+            self.current_epoch
+            - self.first_epoch(self.stage)
+            + (batch_idx + 1) / self.trainer.num_training_batches
+        )
         ramps = _ramp(epochs, self.ratio_ramp_epochs), _ramp(epochs, self.radius_ramp_epochs)
         loss, accuracy = self._objective(self.augmentation(images), labels, *ramps)
         self._record(loss.detach(), accuracy, batch_idx)
@@ -223,6 +229,21 @@ class Defense(LightningModule):
             if decay and self.trainer.state.fn == "fit"
             else []
         )
+
+
+def make_network(
+    network: Network,
+    arguments: dict[str, Any] | None,
+    weights: str | None,
+    input_shape: tuple[int, ...],
+    classes: int,
+    pretrained: bool,
+) -> nn.Module:
+    if isinstance(network, str):
+        network = build_network(network, classes, input_shape, arguments, pretrained and weights is None)
+    if pretrained and weights is not None:
+        load_weights(network, weights)
+    return network
 
 
 def _ramp(epochs: float, ramp_epochs: float) -> float:

@@ -8,6 +8,7 @@ from lit_crdp.errors import UserError, suggestion
 from lit_crdp.experiment.reading import read_value, read_yaml
 
 PRESETS = Path(__file__).parent.parent / "presets"
+_LIST_KEYS = ("radii", "classes", "positive_classes", "adversarial_ratios", "member_weights", "runs")
 _PATH_KEYS = ("root", "weights")
 
 
@@ -54,9 +55,9 @@ def _read_words(key: str, words: list[str]) -> Any:
     name = key.rpartition(".")[2]
     if name in _PATH_KEYS and text.strip() and text != "null" and text[0] not in '["':
         return text  # a path may hold anything that YAML gives a meaning to
-    is_list = len(words) > 1 or (name in ("radii", "classes", "positive_classes") and text != "null")
+    is_list = len(words) > 1 or (name in _LIST_KEYS and text != "null")
     if is_list and not text.startswith(("[", "{")):
-        return [read_value(key, word) for word in words]
+        return words if name == "runs" else [read_value(key, word) for word in words]
     return read_value(key, text)
 
 

@@ -16,9 +16,10 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lit_crdp.attacks import PGD
 from lit_crdp.callbacks import CertificationPlan, Selection
 from lit_crdp.data import DATA_MODULES, ImageData
-from lit_crdp.defenses import DEFENSES, Augmentation, Defense, Optimization
+from lit_crdp.defenses import DEFENSES, Augmentation, Defense, Ensemble, Optimization
 from lit_crdp.errors import UserError, check_count, suggestion
 from lit_crdp.experiment.arguments import leaves, read_arguments, short_key, with_absolute_paths
+from lit_crdp.experiment.assembly import absorb_runs
 from lit_crdp.experiment.parser_errors import short_error, unknown_setting
 from lit_crdp.experiment.tracking import Tracking
 from lit_crdp.experiment.trainers import TRAINER_DEFAULTS
@@ -91,6 +92,10 @@ def resolve_settings(settings: Sequence[tuple[str, Any]]) -> Config:
         if key.removesuffix(".class_path") in _CLASSES:
             section = key.removesuffix(".class_path")
             key, value = section, _with_own_classes({section: value})[section]
+        section, *names = short_key(key).split(".")
+        if value is None and names and section in _CLASSES:  # as an argument it would become the text "None"
+            for name in reversed([section, "init_args", *names]):
+                key, value = "config", {name: value}
         words.append(f"--{key}={value if isinstance(value, str) else json.dumps(value, default=str)}")
     with _short_errors():
         config = json.loads(_parser().dump(_parser().parse_args(words), format="json", skip_none=False))
@@ -103,7 +108,9 @@ def resolve_settings(settings: Sequence[tuple[str, Any]]) -> Config:
     for key in (short_key(key) for key, _ in settings if key != "config"):
         if not any(known.startswith(f"{key}.") for known in complete):  # the parser accepts abbreviations
             raise unknown_setting(key, _setting_names())
-    instantiate(config)
+    setup = instantiate(config)
+    if isinstance(setup.defense, Ensemble):
+        absorb_runs(config, setup.data)
     return config
 
 

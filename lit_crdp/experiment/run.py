@@ -11,6 +11,7 @@ import torch
 from lightning import Trainer
 from torch import nn
 
+from lit_crdp.analysis.choice import Choice
 from lit_crdp.callbacks import GroupedEvaluation, read_checkpoint
 from lit_crdp.data import ImageData, Images
 from lit_crdp.errors import UserError, check_count
@@ -18,7 +19,7 @@ from lit_crdp.experiment.config import Config, Setup, instantiate
 from lit_crdp.experiment.trainers import new_trainer
 from lit_crdp.networks import is_built_in
 from lit_crdp.networks.weights import load_state
-from lit_crdp.runs import RunFolder
+from lit_crdp.runs import RunFolder, read_json
 
 _READ_WHEN_OPENING = ("seed_everything", "data", "model", "certification")
 
@@ -111,8 +112,17 @@ def open_run(
 
 
 def load(path: str | Path, network: str | nn.Module | None = None) -> nn.Module:
-    """The trained classifier of a run, on the CPU and in evaluation mode."""
+    """The classifier of a run, or one that `analyze` saved in it, on the CPU and in evaluation mode."""
+    if Path(path).is_file():
+        return _read_choice(Path(path)).build(load(Path(path).resolve().parents[2], network)).eval()
     return open_run(path, network).classifier
+
+
+def _read_choice(path: Path) -> Choice:
+    try:
+        return Choice(**read_json(path)["choice"])
+    except (KeyError, TypeError, UserError) as error:
+        raise UserError(f"{path} is neither a run folder nor a classifier that analyze saved.") from error
 
 
 def _stored_config(folder: RunFolder) -> Config:

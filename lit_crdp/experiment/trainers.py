@@ -32,7 +32,7 @@ _EXPECTED_WARNINGS = (
 )
 
 
-def new_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = ()) -> Trainer:
+def new_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = (), stages: int = 1) -> Trainer:
     """Without a stated precision, training is mixed with bfloat16 where the hardware has it."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
@@ -46,7 +46,9 @@ def new_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = ())
         if probe.world_size == 1:
             plugins.append(LightningEnvironment())  # one task among a cluster's many is no rank of theirs
         elif settings.get("strategy", "auto") in ("auto", "ddp"):
-            settings["strategy"] = DDPStrategy(timeout=_LONGEST_WAIT_FOR_A_RANK, broadcast_buffers=False)
+            settings["strategy"] = DDPStrategy(
+                timeout=_LONGEST_WAIT_FOR_A_RANK, broadcast_buffers=False, find_unused_parameters=stages > 1
+            )
         if settings.get("precision") is None and native_precision(probe.strategy.root_device) == "bfloat16":
             settings["precision"] = "bf16-mixed"
         callbacks = [*_as_list(settings.get("callbacks")), *callbacks]

@@ -38,6 +38,10 @@ def prepare(setup: Setup, folder: RunFolder) -> Run:
     data, defense = setup.data, setup.defense
     if setup.trainer["max_epochs"] == 0 and not defense.starts_trained:
         raise UserError("With trainer.max_epochs 0 the network would stay random: name its --model.weights.")
+    if 0 < setup.trainer["max_epochs"] < defense.stages:
+        raise UserError(
+            f"Boosting trains members in turn: set trainer.max_epochs to at least {defense.stages}."
+        )
     data.seed = setup.seed
     torch.manual_seed(setup.seed)
     defense.build(data.input_shape, len(data.class_names), pretrained=not folder.trained)
@@ -46,10 +50,13 @@ def prepare(setup: Setup, folder: RunFolder) -> Run:
         trial = replace(setup.certification.full, samples=1)
         certify(defense.classifier, example, seed=0, **vars(trial))
     data.split("test")
-    setup.selection.check_monitor(
-        _ALWAYS_LOGGED + [name for check in _quick_pass(setup) for name in check.logged]
-    )
+    setup.selection.check_monitor(logged_figures(setup))
     return Run(folder, setup, {key: setup.trainer[key] for key in HARDWARE})
+
+
+def logged_figures(setup: Setup) -> list[str]:
+    """The validation columns of a prepared run's metrics.csv."""
+    return _ALWAYS_LOGGED + [name for check in _quick_pass(setup) for name in check.logged]
 
 
 def train(
@@ -71,7 +78,9 @@ def _fit(run: Run, callbacks: Sequence[Callback], on_epoch: Callable[[Row], None
 
     checkpoints = Checkpoints(folder, setup.selection, setup.seed, report)
     progress = [] if setup.trainer["enable_progress_bar"] is False else [TrainingProgress()]
-    trainer = new_trainer(setup.trainer, [*_quick_pass(setup), checkpoints, *progress, *callbacks])
+    trainer = new_trainer(
+        setup.trainer, [*_quick_pass(setup), checkpoints, *progress, *callbacks], defense.stages
+    )
     resuming = folder.last_checkpoint.exists()
     _check_same_data(run)
     if trainer.max_epochs:

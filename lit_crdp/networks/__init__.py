@@ -1,12 +1,14 @@
 """Networks: modules from pixels in [0, 1] to logits."""
 
 from lit_crdp.networks.coherent import CoherentCNN
+from lit_crdp.networks.mlp import MLP
 from lit_crdp.networks.preprocessing import Normalize, Resize
 from lit_crdp.networks.registry import NETWORKS, build_network, is_built_in
 from lit_crdp.networks.resnets import ResNet18, SmallResNet
 from lit_crdp.networks.weights import load_weights
 
 __all__ = [
+    "MLP",
     "NETWORKS",
     "CoherentCNN",
     "Normalize",

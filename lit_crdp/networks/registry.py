@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from lit_crdp.errors import UserError, suggestion
 from lit_crdp.execution import device_of, evaluating, seeded
 from lit_crdp.networks.coherent import CoherentCNN
+from lit_crdp.networks.mlp import MLP
 from lit_crdp.networks.resnets import ResNet18, SmallResNet
 
 NETWORKS: dict[str, Callable[..., nn.Module]] = {
-    network.__name__: network for network in (CoherentCNN, ResNet18, SmallResNet)
+    network.__name__: network for network in (CoherentCNN, ResNet18, SmallResNet, MLP)
 }
 
 
