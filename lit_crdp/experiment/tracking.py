@@ -3,9 +3,11 @@
 import logging
 import os
 import secrets
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from lit_crdp.runs import RunFolder, read_json, write_json
 
 log = logging.getLogger(__name__)
 MODES = ("auto", "online", "offline", "disabled")
+_unreachable: dict[str, str] = {}
 
 
 @dataclass
@@ -79,9 +82,9 @@ class Tracker:
                 wandb_client.within(self._settings.timeout + 1, call)
         except Exception as error:
             log.warning(
-                "W&B may have missed part of this run (%s). The run folder is whole. To upload the rest: %s",
+                "W&B missed part of this run (%s), but its folder is whole. To upload more: wandb sync %s",
                 wandb_client.reason(error),
-                wandb_client.sync_command(Path(self._run.dir).parent),
+                shlex.quote(str(Path(self._run.dir).parent)),
             )
 
 
@@ -110,6 +113,7 @@ def _start(
     mode = os.environ.get("WANDB_MODE", "auto") if settings.mode == "auto" else settings.mode
     if mode == "disabled":
         return None
+    directory.mkdir(parents=True, exist_ok=True)  # else W&B would write to a temporary folder
 
     def start(mode: str) -> Any:
         record = directory / RUN_RECORD
@@ -130,20 +134,33 @@ def _start(
         write_json(record, {"id": run.id, "project": run.project, "entity": run.entity or None, "mode": mode})
         return run
 
-    cause = "as asked"
-    if mode in ("auto", "online"):
+    cause = _obstacle() if mode != "offline" else None
+    if mode != "offline" and cause is None:
         try:
-            wandb_client.require_login()
             return start("online")
         except Exception as error:
-            cause = wandb_client.reason(error)
+            cause = _unreachable[wandb_client.host()] = wandb_client.reason(error)
     try:
         run = start("offline")
     except Exception as error:
-        log.warning("This run is not logged to W&B (%s).", wandb_client.reason(error))
+        _warn_once(f"Nothing is logged to W&B ({wandb_client.reason(error)}).")
         return None
-    if mode != "offline":
-        log.warning(
-            "W&B is offline (%s). To upload later: %s", cause, wandb_client.sync_command(Path(run.dir).parent)
-        )
+    if cause:
+        # The runs of a group lie side by side, and share one message.
+        folders = shlex.quote(str(directory.parent)) + "/*" if group else shlex.quote(str(directory))
+        _warn_once(f"W&B is offline ({cause}). To upload later: wandb sync {folders}/wandb/offline-run-*")
     return run
+
+
+def _obstacle() -> str | None:
+    """Why it is no use to try an online run. A sweep waits for a dead server once, not for each trial."""
+    try:
+        wandb_client.require_login()
+    except Exception as error:
+        return wandb_client.reason(error)
+    return _unreachable.get(wandb_client.host())
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)

@@ -11,7 +11,6 @@ import matplotlib.style
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from lit_crdp.report.content import Bars, Chart, Heatmap, Parallel, Pictures, Plot, Series
@@ -125,7 +124,7 @@ def _plot(chart: Plot, figure: Figure) -> None:
 @_draw.register
 def _bars(chart: Bars, figure: Figure) -> None:
     groups, places = len(chart.groups), np.arange(len(chart.labels))
-    figure.set_figheight(1.0 + len(places) * (0.2 + 0.1 * groups) + 0.5 * (len(places) < 6))
+    figure.set_figheight(1.0 + len(places) * (0.2 + 0.1 * groups) + 0.8 * (len(places) < 6))
     axes, height, handles = figure.subplots(), 0.72 / groups, {}
     for place, (name, shares) in enumerate(chart.groups.items()):
         rows = places + (place - (groups - 1) / 2) * height
@@ -161,12 +160,12 @@ def _parallel(chart: Parallel, figure: Figure) -> None:
     lines = [np.column_stack([np.arange(len(row)), row]) for row in heights]
     colours = mpl.colormaps["viridis_r"](0.08 + 0.92 * chart.merit[order])
     axes.add_collection(LineCollection(lines, colors=colours, alpha=max(0.25, min(0.9, 40 / len(lines)))))
-    halo = [withStroke(linewidth=3, foreground="white")]
+    backing = {"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1}
     for place, axis in enumerate(chart.axes):
         axes.vlines(place, 0, 1, color=INK, linewidth=1)
         for height, label in axis.ticks.items():
-            axes.text(place - 0.03, height, _fitted(label, 18), ha="right", va="center", path_effects=halo)
-    width = 110 // len(chart.axes)
+            axes.text(place - 0.03, height, _fitted(label, 18), ha="right", va="center", bbox=backing)
+    width = 130 // len(chart.axes)
     axes.set_xticks(range(len(chart.axes)), [_fitted(axis.label, width, 3) for axis in chart.axes])
     axes.set(xlim=(-0.35, len(chart.axes) - 0.75), ylim=(-0.04, 1.04), yticks=[], frame_on=False)
     axes.tick_params(length=0, labelcolor=INK)

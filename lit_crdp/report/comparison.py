@@ -10,7 +10,7 @@ import pandas as pd
 
 from lit_crdp.intervals import CONFIDENCE
 from lit_crdp.report.content import Block, Highlight, Percent, Report, Section, Table, Text
-from lit_crdp.report.curves import Entry, grouped, radius_plots
+from lit_crdp.report.curves import Entry, grouped, lone_reach, radius_plots
 from lit_crdp.report.results import Certified, Claim, Data, Measure, Results, data_names
 from lit_crdp.report.training import training_section
 
@@ -132,7 +132,7 @@ def _curves(runs: Sequence[Results]) -> Iterator[Entry[Certified]]:
     """Each run's most informative certification of each kind."""
     for colour, run in enumerate(runs):
         for first, *_ in grouped(run.certified, lambda certified: certified.claim).values():
-            yield Entry(f"{run.name} ({first.detail})", first, colour)
+            yield Entry(run.name, first, colour)
 
 
 def describe_comparison(runs: Sequence[Results], logs: Mapping[str, Certified] = {}) -> Report:
@@ -144,11 +144,14 @@ def describe_comparison(runs: Sequence[Results], logs: Mapping[str, Certified] =
         for contest in deciding
     ]
     attacks = [
-        Entry(f"{run.name} ({attack.method})", attack, colour)
+        Entry(f"{run.name}, attacked ({attack.method})", attack, colour)
         for colour, run in enumerate(runs)
         for attack in run.attacked
     ]
-    plots = radius_plots(list(_curves(runs)), attacks, logs, envelope=True)
+    curves = list(_curves(runs))
+    verdict += lone_reach(curves)
+    labelled = [curve._replace(label=f"{curve.label} ({curve.result.detail})") for curve in curves]
+    plots = radius_plots(labelled, attacks, logs, envelope=True)
     return Report(
         f"Comparison of {len(runs)} runs",
         " · ".join(run.name for run in runs),
@@ -160,4 +163,5 @@ def describe_comparison(runs: Sequence[Results], logs: Mapping[str, Certified] =
             training_section(runs),
         ],
         [run.folder for run in runs],
+        [run.folder.path for run in runs],
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -133,10 +134,12 @@ class Axis:
 
 @dataclass(frozen=True)
 class Parallel(Chart):
-    """`merit` in [0,1] colours each line."""
+    """`merit` in [0,1] colours each line. The keys name the same axes in W&B runs."""
 
     axes: Sequence[Axis]
     merit: np.ndarray
+    config_keys: Sequence[str] = ()
+    summary_keys: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -171,7 +174,8 @@ class Report:
     verdict: Sequence[Text]
     highlights: Sequence[Highlight]
     sections: Sequence[Section]
-    runs: Sequence[RunFolder] = ()
+    runs: Sequence[RunFolder]
+    tracked: Sequence[Path]  # the folders of its W&B runs
 
     def __post_init__(self) -> None:
         self.sections = [section for section in self.sections if section.blocks]

@@ -8,10 +8,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from lit_crdp.intervals import CONFIDENCE, lower_bound, upper_bound
-from lit_crdp.report.content import Plot, Series
+from lit_crdp.report.content import Plot, Series, Text
 from lit_crdp.report.results import BOUNDS, Attacked, Certified, Claim, data_names
 
 GRID_POINTS = 300
+_STOPPED_EARLY = (
+    "Dots: sampling stopped early, so only those radii are known; --stop_early false gives a curve."
+)
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
@@ -36,7 +39,7 @@ def _interval(shares: np.ndarray, images: np.ndarray | int) -> tuple[np.ndarray,
 
 def _grid(certifications: Iterable[Certified]) -> np.ndarray:
     """From zero to just past the largest radius, where every curve has reached zero."""
-    largest = max(certified.reach.fillna(0).max() for certified in certifications)
+    largest = max(certified.furthest for certified in certifications)
     return np.linspace(0, 1.02 * largest or 1, GRID_POINTS)
 
 
@@ -58,6 +61,18 @@ def _envelope(entries: Sequence[Entry[Certified]]) -> list[Series]:
     return [Series("Envelope: the best run at each radius", radii, best, "envelope", None)]
 
 
+def lone_reach(entries: Sequence[Entry[Certified]]) -> Iterator[Text]:
+    """Where one run certifies much further than all its rivals, a lead at one radius is not the whole story."""
+    whole = [entry for entry in entries if not entry.result.stopped_early]
+    for claim, rivals in grouped(whole, lambda entry: entry.result.claim).items():
+        *others, last = sorted(rivals, key=lambda entry: entry.result.furthest)
+        if others and last.result.furthest > 1.25 * (limit := others[-1].result.furthest):
+            share = (last.result.reach > limit).mean()
+            yield Text(
+                f"Beyond {claim.norm} radius {limit:.3g}, only {last.label} certifies: {share:.1%} of its images."
+            )
+
+
 def _attacked_series(entries: Iterable[Entry[Attacked]]) -> Iterator[Series]:
     for (label, colour), group in grouped(entries, lambda entry: (entry.label, entry.colour)).items():
         radii, shares, images = (
@@ -71,8 +86,7 @@ def _plot(title: str, norm: str, series: Sequence[Series], notes: Sequence[str] 
     styles = {one.style for one in series}
     explanations = [
         "Bands and bars are 95% intervals at each radius.",
-        "Dots: sampling stopped early, so only the radii that were asked for are known."
-        * ("points" in styles),
+        _STOPPED_EARLY * ("points" in styles),
         "Crosses: attacks, which bound robust accuracy from above." * ("crosses" in styles),
         *notes,
     ]
@@ -101,8 +115,7 @@ def radius_plots(
     envelope: bool = False,
 ) -> list[Plot]:
     """One plot for each norm, bound and data, with the attacks in that norm on that data."""
-    # An attack on a share of the images says nothing about a radius, so it stays off these axes.
-    full = [entry for entry in attacks if entry.result.summary["share"] == 1]
+    full = [entry for entry in attacks if entry.result.is_full]
     threats = grouped(full, lambda entry: (entry.result.data, entry.result.summary["norm"]))
     claims = grouped(curves, lambda entry: entry.result.claim)
     first_colour = 1 + max((entry.colour for entry in [*curves, *attacks]), default=-1)

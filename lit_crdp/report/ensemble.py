@@ -103,11 +103,11 @@ def _tables(summary: dict[str, Any]) -> Iterator[Table]:
     note = "Risk is the share of images on which an attacker who knows the weights, not the draw, causes an error."
     if len(members) < len(risks):
         note += f" The best {len(members)} of {len(risks)} members are listed."
-    yield Table("Risks", rows, note, half=bool(summary.get("votes")))
+    yield Table("Risks", rows, note)
     if summary.get("votes"):
         shares = _vote_shares(summary)
         votes = [
             {"Vote": vote} | {name: column[place] for name, column in shares.items()}
             for place, vote in enumerate(summary["votes"])
         ]
-        yield Table("Accuracy of each vote", votes, half=True)
+        yield Table("Accuracy of each vote", votes)

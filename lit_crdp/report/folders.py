@@ -62,5 +62,6 @@ def _describe(folders: dict[Path, str], baselines: dict[Path, str], norm: str) -
     for name, folder in sweeps.items():
         part = describe_sweep(folder)
         sections = [replace(section, title=f"{name}: {section.title}") for section in part.sections]
+        report.tracked = [*report.tracked, *part.tracked]
         report.sections = [*report.sections, Section(name, part.verdict), *sections]
     return report

@@ -1,5 +1,6 @@
 """What the files of a run say, with enough about each figure to know what it may be compared with."""
 
+import json
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,7 +14,8 @@ from lit_crdp.report.content import Percent
 from lit_crdp.runs import Evaluation, RunFolder
 
 BOUNDS = {"two_class": "two-class", "one_class": "one-class", "pixeldp": "PixelDP"}
-TARGETS = {"network": "", "vote": " on the vote", "draw": " on one draw"}
+TARGETS = {"network": "the network", "vote": "the vote", "draw": "one draw"}
+_SECTIONS = ("model", "data", "certification", "trainer", "seed_everything")
 
 
 class Data(NamedTuple):
@@ -41,9 +43,12 @@ class Claim(NamedTuple):
     bound: str
     inputs: str = "clean"
 
+    @property
+    def terms(self) -> str:
+        return f"{BOUNDS[self.bound]} bound" + ", attacked inputs" * (self.inputs != "clean")
+
     def __str__(self) -> str:
-        attacked = ", attacked inputs" if self.inputs != "clean" else ""
-        return f"{self.norm}, {BOUNDS[self.bound]} bound{attacked}"
+        return f"{self.norm}, {self.terms}"
 
 
 @dataclass(frozen=True)
@@ -80,18 +85,22 @@ class Certified:
         rows = self.rows.set_index("index")
         return rows["radius"].astype(float).where(rows["prediction"] == rows["label"])
 
+    @property
+    def furthest(self) -> float:
+        return self.reach.fillna(0).max()
+
     def accuracy(self, radii: np.ndarray) -> np.ndarray:
         reached = np.sort(self.reach.dropna())
         return (len(reached) - np.searchsorted(reached, radii)) / len(self.reach)
 
     def at(self, radius: float) -> Measure:
-        name = f"Certified at {radius:g} ({self.claim})"
+        name = f"Certified at {self.claim.norm} {radius:g} ({self.claim.terms})"
         return Measure(name, self.claim.data, self.reach >= radius, self.detail)
 
     @property
     def main_radius(self) -> float:
         """The middle one of the radii that were asked for."""
-        return self.radii[(len(self.radii) - 1) // 2]
+        return self.radii[len(self.radii) // 2]
 
 
 @dataclass(frozen=True)
@@ -103,24 +112,32 @@ class Attacked:
     @property
     def suite(self) -> str:
         """Attacks of unlike effort have unlike names, so that a weak one is never ranked with a strong one."""
-        effort = [f"{name} {value:g}" for name, value in sorted(self.summary.get("effort", {}).items())]
-        return ", ".join([f"{self.summary['attack']} attack", *effort])
+        effort = [f"{name} {value:.4g}" for name, value in sorted(self.summary.get("effort", {}).items())]
+        share = [f"on {self.summary['share']:.0%} of images"] * (not self.is_full)
+        return ", ".join([self.summary["attack"], *effort, *share])
+
+    @property
+    def is_full(self) -> bool:
+        """An attack on a share of the images gives no robust accuracy."""
+        return self.summary["share"] == 1
+
+    @property
+    def threat(self) -> str:
+        return f"{self.summary['norm']} {self.summary['radius']:.4g}"
+
+    @property
+    def target(self) -> str:
+        threshold = self.summary.get("vote_threshold")
+        return TARGETS[self.summary["target"]] + (f" with threshold {threshold:g}" if threshold else "")
 
     @property
     def method(self) -> str:
-        threshold = self.summary.get("vote_threshold")
-        return (
-            self.suite
-            + TARGETS[self.summary["target"]]
-            + (f" with threshold {threshold:g}" if threshold else "")
-        )
+        return f"{self.suite}; against {self.target}"
 
     @property
     def measure(self) -> Measure:
-        norm, radius, share = (self.summary[key] for key in ("norm", "radius", "share"))
-        partial = f" on {share:.0%} of images" if share < 1 else ""
-        name = f"Attacked at {norm} {radius:.4g} ({self.suite}{partial})"
-        return Measure(name, self.data, self.rows.set_index("index")["robust"], self.method)
+        name = f"Attacked at {self.threat} ({self.suite})"
+        return Measure(name, self.data, self.rows.set_index("index")["robust"], f"against {self.target}")
 
 
 class Results:
@@ -212,13 +229,14 @@ class Results:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """The config by dotted key, as the command line takes it."""
-        return {key: value for key, value in _flat(self.config) if not key.startswith("wandb.")}
+        """The config by dotted key, as the command line takes it, with what matters most first."""
+        return dict(_flat({name: self.config[name] for name in _SECTIONS if name in self.config}))
 
 
-def _flat(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+def _flat(value: Any, key: str = "") -> Iterator[tuple[str, str | None]]:
+    """Values are text, so that none is rounded."""
     if not isinstance(value, dict):
-        yield key, str(value) if isinstance(value, list) else value
+        yield key, value if value is None or isinstance(value, str) else json.dumps(value, default=str)
         return
     for name, inner in value.items():
         inner_key = key if name in ("init_args", "class_path") else f"{key}.{name}".lstrip(".")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from lit_crdp.report.content import Bars, Block, Highlight, Percent, Report, Section, Table, Text
 from lit_crdp.report.curves import Entry, radius_plots
 from lit_crdp.report.ensemble import ensemble_sections, ensemble_verdict
-from lit_crdp.report.results import BOUNDS, Certified, Results
+from lit_crdp.report.results import Attacked, Certified, Results
 from lit_crdp.report.samples import sample_pictures
 from lit_crdp.report.training import settings_section, training_section
 
@@ -21,13 +21,15 @@ def describe_run(run: Results, logs: Mapping[str, Certified] = {}) -> Report:
         settings_section(run),
     ]
     verdict = [*_verdict(run), *ensemble_verdict(run)]
-    return Report(run.name, _subtitle(run), verdict, list(_highlights(run)), sections, [run.folder])
+    return Report(
+        run.name, _subtitle(run), verdict, list(_highlights(run)), sections, [run.folder], [run.folder.path]
+    )
 
 
 def _subtitle(run: Results) -> str:
     parts = [f"{run.class_of('model')} on {run.class_of('data')}", run.settings.get("model.network")]
     if run.certified and (noise := run.certified[0].summary["noise"]):
-        parts.append(f"{noise['kind']} noise of scale {noise['scale']:.4g}")
+        parts.append(f"{noise['kind'].capitalize()} noise of scale {noise['scale']:.4g}")
     if run.training:
         parts.append(f"{run.training['epochs']} epoch{'s' * (run.training['epochs'] != 1)}")
     parts.append(f"seed {run.settings.get('seed_everything')}")
@@ -36,34 +38,46 @@ def _subtitle(run: Results) -> str:
 
 def _verdict(run: Results) -> Iterator[Text]:
     if run.collapsed:
-        reason = run.summary.get(
-            "reason", "The classifier collapsed: it gives one answer to nearly every image."
-        )
+        reason = run.summary.get("reason", "The classifier collapsed to one answer.")
         yield Text(f"{reason} No certified accuracy is shown.", warning=True)
         return
     if not (run.certified or run.answers or run.attacked):
         yield Text("This run has not finished. Repeat its fit command to resume it.", warning=True)
     if run.certified:
         main = run.certified[0]
-        claim, share = main.claim, main.at(main.main_radius).share
+        claim, radius = main.claim, main.main_radius
         yield Text(
-            f"On {share.figure} of {len(main.rows):,} {claim.data}, the answer is right and no change of "
-            f"{claim.norm} size below {main.main_radius:g} can alter it ({BOUNDS[claim.bound]} bound, {main.detail})."
+            f"On {main.at(radius).share.figure} of {len(main.rows):,} {claim.data}, the answer is right "
+            f"and no change of {claim.norm} size below {radius:g} can alter it ({claim.terms}, {main.detail})."
         )
-    attacks = [attack for attack in run.attacked if attack.summary["share"] == 1]
-    if attacks:
-        worst = min(attacks, key=lambda attack: attack.summary["robust_accuracy"])
+    if attack := _main_attack(run):
         yield Text(
-            f"Under the most damaging attack that was run, the {worst.method} at {worst.summary['norm']} radius "
-            f"{worst.summary['radius']:.4g}, it is right on {worst.measure.share.figure} of {len(worst.rows):,} "
-            f"{worst.data}. A stronger attack may do more harm."
+            f"Under attack at {attack.threat}, {attack.target} is right on {attack.measure.share.figure} "
+            f"of {len(attack.rows):,} {attack.data} (attack: {attack.suite}). A stronger attack may do more harm."
         )
     elif run.answers and not run.certified:
         clean, _ = run.answers
         yield Text(
-            f"The model is right on {clean.share.figure} of {len(clean.outcomes):,} clean {clean.data}. It has "
-            "no certificate and has not met a full attack: run the attack command to measure its robustness."
+            f"The model is right on {clean.share.figure} of {len(clean.outcomes):,} clean {clean.data}. "
+            "It has no certificate and has not met a full attack: the attack command measures its robustness."
         )
+
+
+def _main_attack(run: Results) -> Attacked | None:
+    """The most damaging one, by preference on test images and at the threat that the run is meant for."""
+    threat = run.settings.get("model.attack.norm"), float(run.settings.get("model.attack.radius") or 0)
+    if run.certified:
+        threat = run.certified[0].claim.norm, run.certified[0].main_radius
+
+    def rank(attack: Attacked) -> tuple:
+        summary = attack.summary
+        return (
+            summary["split"] != "test",
+            (summary["norm"], summary["radius"]) != threat,
+            summary["robust_accuracy"],
+        )
+
+    return min((attack for attack in run.attacked if attack.is_full), key=rank, default=None)
 
 
 def _highlights(run: Results) -> Iterator[Highlight]:
@@ -72,8 +86,8 @@ def _highlights(run: Results) -> Iterator[Highlight]:
         main = run.certified[0]
         radii = sorted({main.radii[0], main.main_radius, main.radii[-1]})
         shares += [(f"Certified at {main.claim.norm} {radius:g}", main.at(radius).share) for radius in radii]
-    attacked = {attack.measure.name for attack in run.attacked}
-    shares += [(measure.name, measure.share) for measure in run.measures() if measure.name in attacked][-2:]
+    if attack := _main_attack(run):
+        shares.append((f"Attacked at {attack.threat}", attack.measure.share))
     for label, share in shares:
         yield Highlight(label, share.figure, f"95%: {share.interval}")
     if run.certified and (radius := run.certified[0].summary["average_radius"]) is not None:

@@ -2,11 +2,23 @@
 
 import shlex
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from lit_crdp.report.content import Block, Code, Highlight, Plot, Report, Section, Series, Table, Text
+from lit_crdp.report.content import (
+    Block,
+    Code,
+    Highlight,
+    Parallel,
+    Plot,
+    Report,
+    Section,
+    Series,
+    Table,
+    Text,
+)
 from lit_crdp.report.curves import Entry, radius_plots
 from lit_crdp.report.effects import Objective, Parameter, effects, importances, parallel
 from lit_crdp.report.results import Certified, Results
@@ -87,12 +99,28 @@ def describe_sweep(folder: SweepFolder, logs: Mapping[str, Certified] = {}) -> R
         note = "On validation images. The best of many trials is flattered by its luck there."
         best = Table("Best trials", sweep.rows(sweep.complete.head(BEST_TRIALS)), note)
         sections += [
-            Section("Search", [*_fronts(sweep), importances(*found), parallel(*found), best]),
+            Section("Search", [*_fronts(sweep), importances(*found), _logged(parallel(*found), sweep), best]),
             Section("Effect of each parameter", plots),
         ]
     sections += [Section("Failures", list(_failures(sweep))), Section("All trials", list(_all_trials(sweep)))]
     highlights = [*_highlights(sweep), Highlight("Trials", f"{len(sweep.trials):,}", counts)]
-    return Report(sweep.record["name"], subtitle, [_verdict(sweep)], highlights, sections, folder.runs())
+    runs, tracked = [run.folder for run in sweep.chosen_runs()], sorted(folder.path.glob("trials/*"))
+    return Report(sweep.record["name"], subtitle, [_verdict(sweep)], highlights, sections, runs, tracked)
+
+
+def _logged(chart: Parallel, sweep: Sweep) -> Parallel:
+    """A sweep file may leave out `init_args`, which the logged config has."""
+
+    def path(key: str) -> str:
+        node, parts = sweep.record["base"], []
+        for part in key.split("."):
+            if part not in node and "init_args" in node:
+                node, parts = node["init_args"], [*parts, "init_args"]
+            node, parts = node.get(part) if isinstance(node.get(part), dict) else {}, [*parts, part]
+        return ".".join(parts)
+
+    summary_keys = [objective.column.replace(".", "_") for objective in sweep.objectives]
+    return replace(chart, config_keys=list(map(path, sweep.labels)), summary_keys=summary_keys)
 
 
 def _figure(objective: Objective, value: float | None) -> str:

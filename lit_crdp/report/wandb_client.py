@@ -1,10 +1,8 @@
 """The W&B client, set up to upload nothing private and to wait for a bounded time. Imported on first use."""
 
 import os
-import shlex
 from collections.abc import Callable
 from concurrent.futures import Future
-from pathlib import Path
 from threading import Thread
 from typing import Any, TypeVar
 
@@ -16,7 +14,7 @@ T = TypeVar("T")
 
 
 def within(seconds: float, call: Callable[[], T]) -> T:
-    """The result of `call`, or a TimeoutError. Several of the client's requests have no limit of their own."""
+    """The result of `call`, or a TimeoutError. Some of the client's requests have no time limit."""
     result: Future[T] = Future()
 
     def work() -> None:
@@ -34,10 +32,6 @@ def reason(error: Exception) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".") or "no answer in time"
 
 
-def sync_command(path: Path) -> str:
-    return shlex.join(["wandb", "sync", os.path.relpath(path)])
-
-
 def _client() -> Any:
     # The only switch for the client's crash reports, which it sends even from an offline run.
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
@@ -46,12 +40,16 @@ def _client() -> Any:
     return wandb
 
 
+def host() -> str:
+    return _client().setup().settings.base_url
+
+
 def require_login() -> None:
     """Look for credentials without a prompt or a request."""
-    host = _client().setup().settings.base_url
+    server = host()
     from wandb.sdk.lib.wbauth import authenticate_session
 
-    if not authenticate_session(host=host, source="lit_crdp", prompt=False, update_session=False):
+    if not authenticate_session(host=server, source="lit_crdp", prompt=False, update_session=False):
         raise UserError("not logged in: run `wandb login`")
 
 
@@ -66,6 +64,7 @@ def start_run(timeout: float, mode: str, **options: Any) -> Any:
         # The command line, the console and the host's name may hold passwords or give away a cluster.
         console="off",
         host="lit-crdp",
+        program="lit_crdp",
         disable_git=True,
         save_code=False,
         x_save_requirements=False,
