@@ -81,11 +81,11 @@ class RunFolder:
         return evaluation
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, wait: bool = False) -> Iterator[None]:
         """Be the only writer. The operating system frees the lock however the process ends."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / _LOCK).acquire(blocking=False)
+            lock = FileLock(self.path / _LOCK).acquire(blocking=wait)
         except Timeout:
             raise UserError(f"Another process is writing to {self.path}.") from None
         with lock:

@@ -19,18 +19,18 @@ class SweepFolder:
     `sweep.json` holds:
 
     - `name`, `sampler`, `seeds`, and `base`, the complete config that the parameters change;
-    - `parameters`: for each config key, `choices` or `low`, `high`, `log` and `step`, and its condition `when`;
+    - `parameters`: for each config key, `choices` or `low`, `high`, `log` and `step`, and `when`;
     - `objectives`: a list of `name` (its column), `metric`, `direction`, `norm` and `radius`;
     - `front`: the numbers of the trials that no other trial beats on the validation split;
-    - `chosen`: those that were tested, best first, each with `number`, `runs`, `config` (a file in this folder),
+    - `chosen`: those that were tested, best first, each with `number`, `runs`, `config` (a file here),
       and `validation`, `test` and `test_spread`, which map each objective's name to a value.
 
     The last two are empty until the sweep has finished.
 
-    `trials.csv` has the columns `number`, `state` (COMPLETE, PRUNED, FAIL, RUNNING or WAITING), each parameter
-    (empty where its condition is false), each objective (the mean over seeds on the validation split) beside
-    `<objective>_spread` (the standard deviation; empty with one seed), `runs` (folders under `runs/`, one for
-    each seed, separated by spaces), `seconds` and `reason` (why the trial failed).
+    `trials.csv` has the columns `number`, `state` (COMPLETE, PRUNED, FAIL, RUNNING or WAITING), each
+    parameter (empty where its condition is false), each objective (the mean over seeds on the validation
+    split), each `<objective>_spread` (the standard deviation; empty with one seed), `runs` (folders under
+    `runs/`, one for each seed, separated by spaces), `seconds` and `reason` (why the trial failed).
     """
 
     def __init__(self, path: str | Path) -> None:

@@ -1,0 +1,38 @@
+"""Search a config's settings with Optuna, on every GPU."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from lit_crdp.cli.options import count, number
+from lit_crdp.experiment.arguments import read_arguments
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--config", "-c", type=Path, required=True, metavar="FILE", help="a sweep file")
+    parser.add_argument("--sweep_dir", type=Path, metavar="DIR", help="default: sweep_runs/<name>")
+    parser.add_argument("--trials", type=count, help="the budget in trials, earlier ones included")
+    parser.add_argument("--hours", type=number, help="the budget in hours, earlier ones included")
+    workers = parser.add_mutually_exclusive_group()
+    workers.add_argument("--workers", type=count, help="default: one for each GPU, or for each four cores")
+    workers.add_argument("--workers_per_gpu", type=count, default=1)
+    parser.epilog = (
+        "Any setting of the base config can be changed by its dotted name, as in --data.root DIR. The same "
+        "command resumes an unfinished sweep. Machines that share the sweep folder join one sweep through "
+        "the PostgreSQL URL in LIT_CRDP_STORAGE."
+    )
+    parser.set_defaults(overrides=[])
+
+
+def run(arguments: Namespace) -> None:
+    overrides = read_arguments(arguments.overrides)
+
+    from lit_crdp.sweep.command import run_sweep
+    from lit_crdp.sweep.sweep_file import read_plan
+    from lit_crdp.sweep.terminal import print_results
+
+    limits = {"trials": arguments.trials, "hours": arguments.hours}
+    plan = read_plan(
+        arguments.config, overrides, {key: one for key, one in limits.items() if one is not None}
+    )
+    path = arguments.sweep_dir or Path("sweep_runs", plan.name)
+    print_results(run_sweep(plan, path, arguments.workers, arguments.workers_per_gpu))

@@ -1,0 +1,1 @@
+"""Optuna sweeps over the settings of `fit`. `search` and what it imports need no torch."""

@@ -1,0 +1,59 @@
+"""From finished trials to a table, a Pareto front and the few trials that may see the test split."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from optuna.trial import FrozenTrial, TrialState
+
+from lit_crdp.sweep.outcome import result_of
+from lit_crdp.sweep.plan import Plan
+
+MOST_CHOSEN = 5
+Figures = dict[str, float | None]
+
+
+def mean_and_spread(plan: Plan, scores: Sequence[Sequence[float]]) -> tuple[Figures, Figures]:
+    """Each objective's mean and sample standard deviation over the seeds, where there are enough of them."""
+    names = [objective.name for objective in plan.objectives]
+    means = np.mean(scores, axis=0).tolist() if scores else [None] * len(names)
+    spreads = np.std(scores, axis=0, ddof=1).tolist() if len(scores) > 1 else [None] * len(names)
+    return dict(zip(names, means, strict=True)), dict(zip(names, spreads, strict=True))
+
+
+def figures(plan: Plan, scores: Sequence[Sequence[float]]) -> Figures:
+    means, spreads = mean_and_spread(plan, scores)
+    return means | {f"{name}_spread": spread for name, spread in spreads.items()}
+
+
+def trial_table(plan: Plan, trials: Sequence[FrozenTrial]) -> pd.DataFrame:
+    """The rows of trials.csv."""
+    rows = []
+    for trial in trials:
+        result = result_of(trial)
+        row: dict[str, Any] = {"number": trial.number, "state": trial.state.name}
+        row |= {parameter.key: trial.params.get(parameter.key) for parameter in plan.parameters}
+        row |= figures(plan, result.get("scores", []))
+        runs, seconds = " ".join(result.get("runs", [])), result.get("seconds")
+        rows.append(
+            row | {"runs": runs, "seconds": seconds and round(seconds, 2), "reason": result.get("reason")}
+        )
+    return pd.DataFrame(rows or {"number": [], "state": []})
+
+
+def pareto_front(plan: Plan, trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """The trials that no other beats, best in the first objective first. Of equals, the earliest stands."""
+    signs = np.array([1 if objective.direction == "minimize" else -1 for objective in plan.objectives])
+    costs = {trial.number: signs * trial.values for trial in trials if trial.state == TrialState.COMPLETE}
+    front: list[int] = []
+    for number in sorted(costs, key=lambda number: costs[number].tolist()):
+        if not any((costs[earlier] <= costs[number]).all() for earlier in front):
+            front.append(number)
+    return [trials[number] for number in front]
+
+
+def chosen_from(front: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """Both ends of the front, and a few trials evenly between them."""
+    places = np.linspace(0, len(front) - 1, min(len(front), MOST_CHOSEN))
+    return [front[round(place)] for place in places]

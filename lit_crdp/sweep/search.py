@@ -1,0 +1,132 @@
+"""Run a plan's trials on this machine's workers, beside those of any other machine that shares the folder."""
+
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+from filelock import FileLock
+from optuna.trial import FrozenTrial, TrialState
+
+from lit_crdp.errors import RunFailure, UserError
+from lit_crdp.runs import SweepFolder, write_json
+from lit_crdp.sweep.database import URL_VARIABLE, Database, database_for
+from lit_crdp.sweep.outcome import Trials, result_of
+from lit_crdp.sweep.plan import Plan
+from lit_crdp.sweep.pool import Pool
+from lit_crdp.sweep.results import trial_table
+from lit_crdp.sweep.rules import is_over
+from lit_crdp.sweep.study import SharedStudy
+from lit_crdp.sweep.worker import Job
+
+Watcher = Callable[[Sequence[FrozenTrial]], None]
+_POLL_SECONDS = 0.25
+_SAVE_SECONDS = 5
+
+
+def search(
+    plan: Plan,
+    folder: SweepFolder,
+    trials: Trials,
+    environments: Sequence[Mapping[str, str]],
+    watch: Watcher = lambda trials: None,
+) -> list[FrozenTrial]:
+    """All trials, once the budget is spent. There is one worker for each environment."""
+    database = database_for(folder.path)
+    with joined(plan, folder, database) as study:
+        found = study.trials()
+        if not is_over(plan, found):
+            job = Job(plan, database, folder.record["identity"], trials)
+            pool = Pool(job, study, folder.path / "logs")
+            try:
+                remaining = plan.trials - sum(trial.state.is_finished() for trial in found)
+                pool.start(environments[: max(1, remaining)])
+                found = _supervise(study, pool, folder, watch)
+            finally:
+                pool.stop()
+    folder.write_trials(trial_table(plan, found))
+    _require_a_result(found, folder)
+    return found
+
+
+def _supervise(study: SharedStudy, pool: Pool, folder: SweepFolder, watch: Watcher) -> list[FrozenTrial]:
+    plan, last_poll = study.plan, time.time()
+    next_check = next_save = 0.0
+    while True:
+        trials, now = study.trials(), time.time()
+        watch(trials)
+        if is_over(plan, trials):
+            return trials
+        if now - last_poll > plan.grace / 2:
+            # The database was away, or this machine asleep: give live workers time to be heard again.
+            next_check = now + plan.grace
+        last_poll = now
+        pool.replace_dead()
+        if now >= next_check:
+            pool.drop_silent()
+            next_check = now + plan.heartbeat
+        if now >= next_save:
+            folder.write_trials(trial_table(plan, trials))
+            next_save = now + _SAVE_SECONDS
+        time.sleep(_POLL_SECONDS)
+
+
+def folder_lock(folder: SweepFolder) -> FileLock:
+    return FileLock(folder.path / ".lock")
+
+
+@contextmanager
+def joined(plan: Plan, folder: SweepFolder, database: Database) -> Iterator[SharedStudy]:
+    """The folder's study, which is new or was made from the same plan."""
+    if folder.path.exists() and not folder.path.is_dir():
+        raise UserError(f"{folder.path} is a file. Choose an empty or new --sweep_dir.")
+    folder.path.mkdir(parents=True, exist_ok=True)
+    with folder_lock(folder):
+        is_new = not folder.exists
+        if is_new:
+            if any(not path.name.startswith(".") for path in folder.path.iterdir()):
+                raise UserError(f"{folder.path} holds other files. Choose an empty or new --sweep_dir.")
+            fresh = {"storage": database.kind, "identity": secrets.token_hex(8), "front": [], "chosen": []}
+            write_json(folder.record_path, plan.describe() | fresh)
+        record = folder.record
+        _require_same(plan, database, record, folder)
+        try:
+            study = SharedStudy(plan, database, record["identity"])
+        except UserError:
+            if is_new:
+                folder.record_path.unlink()
+            raise
+    with closing(study):
+        yield study
+
+
+def _require_same(plan: Plan, database: Database, record: Mapping[str, Any], folder: SweepFolder) -> None:
+    for key, value in plan.describe().items():
+        if changed := _first_difference(key, value, record.get(key)):
+            raise UserError(
+                f"{changed} has changed since the sweep in {folder.path} began, and only the budget may. "
+                "Undo the change, or choose a new --sweep_dir."
+            )
+    if record["storage"] != database.kind:
+        remedy = "Unset" if record["storage"] == "SQLite" else "Set"
+        raise UserError(f"The study of {folder.path} is in {record['storage']}. {remedy} {URL_VARIABLE}.")
+
+
+def _first_difference(key: str, new: Any, old: Any) -> str | None:
+    if not (isinstance(new, dict) and isinstance(old, dict)):
+        return None if new == old else key
+    inner = (_first_difference(f"{key}.{name}", new.get(name), old.get(name)) for name in new | old)
+    # The order of the parameters numbers the cells of a grid.
+    reordered = key == "parameters" and list(new) != list(old)
+    return next(filter(None, inner), "The order of parameters" if reordered else None)
+
+
+def _require_a_result(trials: Sequence[FrozenTrial], folder: SweepFolder) -> None:
+    if all(trial.state != TrialState.COMPLETE for trial in trials):
+        reason, count = Counter(result_of(trial).get("reason") for trial in trials).most_common(1)[0]
+        raise RunFailure(
+            f"None of {len(trials)} trials succeeded; {count} of them failed with: {reason}\n"
+            f"See {folder.trials_path}. If other points may do better, raise budget.failures."
+        )

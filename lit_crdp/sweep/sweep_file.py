@@ -1,0 +1,158 @@
+"""Read a sweep file into a plan."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from lit_crdp.errors import UserError, check_count, check_number, suggestion
+from lit_crdp.experiment.arguments import config_path, leaves, short_key
+from lit_crdp.experiment.config import Config, resolve_settings
+from lit_crdp.experiment.reading import read_yaml
+from lit_crdp.sweep.plan import Budget, Objective, Plan, Pruning, certified_radii, only_evaluates
+from lit_crdp.sweep.space import Parameter
+
+MOST_PARAMETERS, MOST_CHOICES, MOST_OBJECTIVES, MOST_SEEDS = 50, 200, 4, 100
+_FIXED = {
+    "seed_everything": "list them under seeds",
+    "certification.norm": "all trials are compared in the objectives' norm",
+    "certification.radii": "all trials are compared at the objectives' radii",
+    "wandb": "it changes no result",
+}
+Settings = Sequence[tuple[str, Any]]
+T = TypeVar("T")
+
+
+def read_plan(path: Path, overrides: Settings = (), budget: dict[str, Any] | None = None) -> Plan:
+    """The plan in a sweep file. `overrides` change its base config, and `budget` its budget."""
+    content = {"name": path.stem, **read_yaml(path)}
+    _check_keys("A sweep file", content, ["settings", *_names(Plan)], ["base", "parameters", "objectives"])
+    if not re.fullmatch(r"\w[\w .+-]{0,99}", str(content["name"])):
+        raise UserError("name must have 1 to 100 letters, digits, spaces or characters of . _ + -")
+    objectives = _objectives(content["objectives"])
+    ranges = _mapping("parameters", content["parameters"])
+    check_count("The number of parameters", len(ranges), at_most=MOST_PARAMETERS)
+    settings = [*leaves(_mapping("settings", content.pop("settings", {}))), *overrides]
+    for key in {short_key(key) for key, _ in overrides}.intersection(map(short_key, ranges)):
+        raise UserError(f"{key} is a parameter, so it cannot also be set for all trials.")
+    beside = path.parent / str(content["base"])
+    first = ("config", read_yaml(beside if beside.is_file() else config_path(str(content["base"]))))
+    base = resolve_settings([first, *_implied(objectives, ranges), *settings])
+    pruning = content.get("pruning")
+    checked = {
+        "base": base,
+        "objectives": objectives,
+        "parameters": _parameters(ranges, base),
+        "seeds": _list("seeds", content.get("seeds", base["seed_everything"]), MOST_SEEDS),
+        "budget": _made(Budget, "budget", _mapping("budget", content.get("budget", {})) | (budget or {})),
+        "pruning": None if pruning is None else _made(Pruning, "pruning", pruning),
+    }
+    return Plan(**content | checked)
+
+
+def _implied(objectives: Sequence[Objective], keys: Collection[str]) -> Settings:
+    """Settings with which `fit` measures the objectives too, and with which trials can share counts."""
+    settings: dict[str, Any] = {}
+    if norm := next((one.norm for one in objectives if one.is_certified and one.norm), None):
+        settings["certification.norm"] = norm
+        if radii := certified_radii(objectives, norm):
+            settings["certification.radii"] = radii
+    if any(objective.needs_radii for objective in objectives) or any(map(only_evaluates, keys)):
+        settings["certification.stop_early"] = False
+    return list(settings.items())
+
+
+def _objectives(entries: Any) -> list[Objective]:
+    objectives = [
+        _made(Objective, "An objective", {"metric": entry} if isinstance(entry, str) else entry)
+        for entry in _list("objectives", entries, MOST_OBJECTIVES)
+    ]
+    _list("objectives", [objective.name for objective in objectives], MOST_OBJECTIVES)
+    return objectives
+
+
+def _parameters(ranges: dict[str, Any], base: Config) -> list[Parameter]:
+    defaults = {short_key(key): value for key, value in leaves(base)}
+    parameters: dict[str, Parameter] = {}
+    for written, entry in ranges.items():
+        key = short_key(written)
+        if key in parameters:
+            raise UserError(f"The parameter {key} is set twice.")
+        for fixed in (fixed for fixed in _FIXED if f"{key}.".startswith(f"{fixed}.")):
+            raise UserError(f"{key} cannot be a parameter: {_FIXED[fixed]}.")
+        entry = entry if isinstance(entry, dict) else {"choices": entry}
+        _check_keys(f"The parameter {key}", entry, _names(Parameter)[1:])
+        parameter = Parameter(key, **entry)
+        if "choices" in entry:
+            _check_keys(f"With choices, {key}", entry, ["choices", "when"])
+            parameter.choices = _list(key, parameter.choices, MOST_CHOICES)
+        else:
+            parameter.integer = entry.get("integer", type(defaults.get(key)) is int)
+            _check_range(parameter)
+        parameter.when = _condition(parameter, parameters)
+        parameters[key] = parameter
+    return list(parameters.values())
+
+
+def _check_range(parameter: Parameter) -> None:
+    key, (low, high), step = parameter.key, parameter.ends(), parameter.step
+    if low is None or high is None:
+        raise UserError(f"The parameter {key} needs choices, or low and high.")
+    if not (isinstance(parameter.log, bool) and isinstance(parameter.integer, bool)):
+        raise UserError(f"For {key}, log and integer must be true or false.")
+    check_number(f"{key}.low", low, **{"above": 0} if parameter.log else {})
+    check_number(f"{key}.high", high, above=low)
+    if step is not None:
+        check_number(f"{key}.step", step, above=0, at_most=high - low + 1e-12)
+        if parameter.log:
+            raise UserError(f"{key} takes log or step, not both. List its values as choices.")
+    if parameter.integer and not all(isinstance(number, int) for number in (low, high, step or 1)):
+        raise UserError(f"{key} is a whole number, and so must its low, high and step be.")
+
+
+def _condition(parameter: Parameter, earlier: dict[str, Parameter]) -> dict[str, list[Any]]:
+    where, condition = f"{parameter.key}.when", {}
+    for written, values in _mapping(where, parameter.when).items():
+        key = short_key(written)
+        if not (choices := earlier[key].choices if key in earlier else None):
+            raise UserError(f"{where} must name an earlier parameter with choices.{suggestion(key, earlier)}")
+        condition[key] = _list(where, values, MOST_CHOICES)
+        for value in (value for value in condition[key] if value not in choices):
+            raise UserError(f"{where} can never hold: {value!r} is not among the choices of {key}.")
+    return condition
+
+
+def _list(name: str, value: Any, most: int) -> list[Any]:
+    """Different values. A lone one stands for a list of it."""
+    values = value if isinstance(value, list) else [value]
+    check_count(f"The number of values in {name}", len(values), at_most=most)
+    for repeated in (value for index, value in enumerate(values) if value in values[:index]):
+        raise UserError(f"{name} lists {repeated!r} twice.")
+    return values
+
+
+def _mapping(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise UserError(f"{name} must hold lines of `key: value`, not {value!r:.60}.")
+    return {str(key): item for key, item in value.items()}
+
+
+def _made(kind: type[T], name: str, value: Any) -> T:
+    required = [one.name for one in fields(kind) if one.default is MISSING]  # type: ignore[arg-type]
+    _check_keys(name, _mapping(name, value), _names(kind), required)
+    return kind(**value)
+
+
+def _names(kind: type) -> list[str]:
+    return [field.name for field in fields(kind)]
+
+
+def _check_keys(
+    name: str, given: Collection[str], known: Sequence[str], required: Sequence[str] = ()
+) -> None:
+    for key in (str(key) for key in given if key not in known):
+        hint = suggestion(key, known) or f" It takes {', '.join(known)}."
+        raise UserError(f"{name} has no setting {key}.{hint}")
+    for key in (key for key in required if key not in given):
+        raise UserError(f"{name} needs {key}.")

@@ -1,0 +1,127 @@
+"""A real trial: train each seed's model unless the sweep has it, and score it on the validation split."""
+
+import gc
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from optuna import TrialPruned
+from optuna.trial import TrialState
+
+from lit_crdp.data import ImageData
+from lit_crdp.experiment.arguments import leaves
+from lit_crdp.experiment.config import Config, Setup, instantiate, resolve_settings, run_name
+from lit_crdp.experiment.run import Run
+from lit_crdp.experiment.tracking import Tracker, Tracking, tracked
+from lit_crdp.experiment.training import Row, check_same_settings, prepare, train
+from lit_crdp.runs import RunFolder, SweepFolder
+from lit_crdp.sweep.outcome import CarryOn, Outcome, recorded
+from lit_crdp.sweep.plan import Plan
+from lit_crdp.sweep.results import figures
+from lit_crdp.sweep.scoring import draw_shared_counts, scores
+from lit_crdp.sweep.space import Point
+
+
+class _Failed(Exception):
+    """Tells W&B that the trial failed."""
+
+
+class FitTrials:
+    def __init__(self, plan: Plan, folder: SweepFolder) -> None:
+        self.plan, self.folder = plan, folder
+        self._data: tuple[Any, ImageData] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[Plan, SweepFolder]]:
+        """Each worker reads the data for itself."""
+        return type(self), (self.plan, self.folder)
+
+    def prepare(self) -> None:
+        gc.collect()
+        if os.environ.get("CUDA_VISIBLE_DEVICES"):
+            # A broken device would fail every trial, or leave them to the CPU.
+            torch.cuda.empty_cache()
+            torch.ones(1, device="cuda").item()
+
+    def run(self, number: int, point: Point, carry_on: CarryOn) -> Outcome:
+        gc.collect()  # Lightning's cycles hold the last trial's memory
+        tracking = Tracking(**self.plan.base["wandb"])
+        with suppress(_Failed), ExitStack() as stack:
+            tracker = Tracker(tracking)
+            with recorded() as outcome:
+                configs = self.configs(point)
+                directory = self.folder.path / "trials" / str(number)
+                logged = configs[0] | {"trial": number, "seeds": self.plan.seeds}
+                name = f"{self.plan.name}-{number}"
+                tracker = stack.enter_context(tracked(tracking, directory, logged, name, self.plan.name))
+                for config in configs:
+                    outcome.runs.append(self.folder_of(config).name)
+                    on_epoch = self._watcher(tracker if config is configs[0] else None, carry_on)
+                    outcome.scores.append(self.validate(config, on_epoch))
+            ending = {"state": outcome.state.name, "reason": outcome.reason, "runs": outcome.runs}
+            # W&B reads a dot in a key as nesting.
+            values = {key.replace(".", "_"): one for key, one in figures(self.plan, outcome.scores).items()}
+            tracker.log_summary(values | ending)
+            if outcome.state == TrialState.FAIL:
+                raise _Failed
+        return outcome
+
+    def validate(self, config: Config, on_epoch: Callable[[Row], None]) -> list[float]:
+        with self.trained(config, on_epoch) as run:
+            draw_shared_counts(run)
+            return scores(run, self.plan.objectives, "validation")
+
+    def configs(self, point: Point) -> list[Config]:
+        """The `fit` config of a point, for each seed."""
+        config = resolve_settings([("config", self.plan.base), *leaves(point)])
+        return [config | {"seed_everything": seed} for seed in self.plan.seeds]
+
+    def folder_of(self, config: Config) -> RunFolder:
+        return self.folder.run(run_name("model", self._for_training(config)))
+
+    @contextmanager
+    def trained(self, config: Config, on_epoch: Callable[[Row], None] = lambda row: None) -> Iterator[Run]:
+        """The config's run. Another worker that wants it meanwhile waits, and then reuses it."""
+        training, folder = self._for_training(config), self.folder_of(config)
+        with folder.locked(wait=True):
+            check_same_settings(folder, training)
+            run = prepare(self.setup(training), folder)
+            folder.claim(training)
+            train(run, on_epoch=on_epoch)
+            certification = type(run.setup.certification)(**config["certification"])
+            yield replace(run, setup=replace(run.setup, certification=certification))
+
+    def setup(self, config: Config) -> Setup:
+        """The config's objects, with the data that is already loaded where it is the same."""
+        setup, data = instantiate(config), config["data"]
+        source = data["class_path"], data["init_args"] | {"batch_size": None}
+        if self._data is None or self._data[0] != source:
+            self._data = source, setup.data
+        loaded = self._data[1]
+        loaded.batch_size, loaded.trainer = setup.data.batch_size, None
+        return replace(setup, data=loaded)
+
+    def _for_training(self, config: Config) -> Config:
+        """What trials that share a model have in common. Certification matters if it picks the epoch."""
+        if config["selection"]["monitor"].startswith(("val_accuracy", "val_certified")):
+            return config
+        return config | {"certification": self.plan.base["certification"]}
+
+    def _watcher(self, tracker: Tracker | None, carry_on: CarryOn) -> Callable[[Row], None]:
+        """Only the first seed, which has the tracker, is logged by epoch and may be pruned."""
+        pruning, objective = self.plan.pruning, self.plan.objectives[0]
+
+        def on_epoch(row: Row) -> None:
+            value = None
+            if tracker:
+                tracker.log_epoch(row)
+                if pruning and pruning.metric in row:
+                    # The pruner ranks in the objective's direction.
+                    agrees = pruning.metric.endswith("loss") == (objective.direction == "minimize")
+                    value = row[pruning.metric] if agrees else -row[pruning.metric]
+            if not carry_on(int(row["epoch"]) + 1, value):
+                raise TrialPruned
+
+        return on_epoch

@@ -1,0 +1,18 @@
+# All four CRDP parameters on the bundled digits, in a few minutes on two cores. Eight small models serve 24 trials.
+base: mnist-quick
+settings:
+  data.train_images: 2000
+  data.batch_size: 32
+  trainer.max_epochs: 3
+  model.attack.draws: 1
+  model.noise: {scale: null, privacy_epsilon: 1, calibration_radius: 0.2}
+  certification: {images: 200, samples: 200, validation_images: 0}
+parameters:
+  model.adversarial_ratio: [0, 0.3]
+  model.noise.kind: [gaussian, laplace]
+  model.noise.privacy_epsilon: [0.5, 1]
+  certification.vote_threshold: [0.5, 0.65, 0.8]
+objectives:
+  - {metric: certified_accuracy, norm: l2, radius: 0.25}
+  - {metric: safe_share, norm: l2, radius: 0.25}
+sampler: grid
