@@ -4,16 +4,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from lightning import Callback, LightningModule
-from lightning.pytorch.callbacks import EMAWeightAveraging
+from lightning.pytorch.callbacks import WeightAveraging
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from lit_crdp.attacks import PGD
-from lit_crdp.attacks.losses import expected_cross_entropy
+from lit_crdp.attacks.losses import LOSSES, pooled
 from lit_crdp.classifiers.base import check_finite, shares_draws
 from lit_crdp.defenses.augmentation import Augmentation
-from lit_crdp.defenses.losses import divergence, log_mean_softmax
+from lit_crdp.defenses.losses import divergence, entropy_of
 from lit_crdp.defenses.optimization import Optimization
-from lit_crdp.errors import UserError, check_count, check_number
+from lit_crdp.errors import UserError, check_choice, check_count, check_number
 from lit_crdp.execution import evaluating, seeded
 from lit_crdp.networks import build_network, is_built_in, load_weights
 
@@ -47,7 +48,9 @@ class Defense(LightningModule):
         radius_ramp_epochs: Epochs over which the attack's radius and step rise from zero.
         trades: The weight of the TRADES loss, which keeps attacked images and adds their examples.
         draws: Draws of a randomized classifier for each training image.
+        loss: expected, the mean loss of those draws; or vote, the loss of their mean softmax.
         consistency: The weight of the loss that makes those draws agree.
+        entropy: The weight of the loss that makes their mean softmax confident.
         optimizer: The optimiser, its schedule and weight averaging.
         augmentation: Random changes to training images.
     """
@@ -66,7 +69,9 @@ class Defense(LightningModule):
         radius_ramp_epochs: float = 0.0,
         trades: float = 0.0,
         draws: int = 1,
+        loss: str = "expected",
         consistency: float = 0.0,
+        entropy: float = 0.0,
         optimizer: Optimization = Optimization(),
         augmentation: Augmentation = Augmentation(),
     ) -> None:
@@ -76,6 +81,7 @@ class Defense(LightningModule):
         check_number("radius_ramp_epochs", radius_ramp_epochs, at_least=0)
         check_number("trades", trades, at_least=0)
         check_number("consistency", consistency, at_least=0)
+        check_number("entropy", entropy, at_least=0)
         check_count("draws", draws)
         if consistency and draws < 2:
             raise UserError("consistency compares draws, so it needs draws of at least 2.")
@@ -85,7 +91,8 @@ class Defense(LightningModule):
         self.network_args, self.weights = network_args or {}, weights
         self.adversarial_ratio, self.attack = adversarial_ratio, attack
         self.ratio_ramp_epochs, self.radius_ramp_epochs = ratio_ramp_epochs, radius_ramp_epochs
-        self.trades, self.draws, self.consistency = trades, draws, consistency
+        self.trades, self.draws, self.consistency, self.entropy = trades, draws, consistency, entropy
+        self.loss = check_choice("loss", loss, LOSSES)
         self.optimization, self.augmentation = optimizer, augmentation
 
     # What subclasses decide
@@ -144,7 +151,8 @@ class Defense(LightningModule):
             logits = self(images)
         check_finite(loss.isfinite() & logits.isfinite().all())
         figures = {"val_loss": loss, "val_single_draw_accuracy": (logits.argmax(1) == labels).float().mean()}
-        self.log_dict(figures, batch_size=len(labels), sync_dist=True)
+        # Lightning averages the ranks' image counts as integers, so they must divide evenly.
+        self.log_dict(figures, batch_size=len(labels) * self.trainer.world_size, sync_dist=True)
 
     def test_step(self, *batch: Any) -> None:
         """Testing is the work of callbacks, which certify or attack."""
@@ -169,9 +177,11 @@ class Defense(LightningModule):
             examples = self.adversarial_examples(model, images[:attacked], labels[:attacked], strength)
             inputs = torch.cat([images, examples] if self.trades else [examples, images[attacked:]])
         logits, extra = self._draw(model, inputs).split([len(images), len(inputs) - len(images)], dim=1)
-        loss = expected_cross_entropy(logits, labels).mean()
+        loss = LOSSES[self.loss](logits, labels).mean()
         if self.consistency:
             loss = loss + self.consistency * divergence(logits, logits).mean()
+        if self.entropy:
+            loss = loss + self.entropy * entropy_of(logits).mean()
         if self.trades and attacked:
             loss = loss + self.trades * divergence(logits[:, :attacked], extra).sum() / len(images)
         return torch.stack([loss, (logits.argmax(-1) == labels).float().mean()])
@@ -181,7 +191,7 @@ class Defense(LightningModule):
     ) -> Tensor:
         if self.trades:
             with torch.no_grad(), evaluating(model):
-                labels = log_mean_softmax(self._draw(model, images)).exp()
+                labels = pooled(self._draw(model, images)).exp()
         precision = _ATTACK_PRECISIONS.get(self.trainer.precision, "float32")
         with torch.autocast(images.device.type, enabled=False):
             return self.attack.perturb(model, images, labels, precision, strength)
@@ -224,11 +234,10 @@ class Defense(LightningModule):
 
     def configure_callbacks(self) -> list[Callback]:
         decay = self.optimization.weight_averaging
-        return (
-            [EMAWeightAveraging(self.trainer.strategy.root_device, decay=decay)]
-            if decay and self.trainer.state.fn == "fit"
-            else []
-        )
+        if decay is None or self.trainer.state.fn != "fit":
+            return []
+        self.setup("fit")  # the callback copies the classifier before Lightning would have it built
+        return [WeightAveraging(self.trainer.strategy.root_device, multi_avg_fn=get_ema_multi_avg_fn(decay))]
 
 
 def make_network(

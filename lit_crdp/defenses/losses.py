@@ -1,12 +1,8 @@
 """Terms that training may add to the cross-entropy. Logits have shape (draws, images, classes)."""
 
-import math
-
 from torch import Tensor
 
-
-def log_mean_softmax(logits: Tensor) -> Tensor:
-    return logits.log_softmax(-1).logsumexp(0) - math.log(len(logits))
+from lit_crdp.attacks.losses import pooled
 
 
 def divergence(reference: Tensor, logits: Tensor) -> Tensor:
@@ -15,5 +11,11 @@ def divergence(reference: Tensor, logits: Tensor) -> Tensor:
     Against the draws themselves it is the consistency loss (Jeong and Shin 2020). From clean images to their
     adversarial examples it is the robust term of TRADES (Zhang et al. 2019).
     """
-    target = log_mean_softmax(reference)
+    target = pooled(reference)
     return (target.exp() * (target - logits.log_softmax(-1))).sum(-1).mean(0)
+
+
+def entropy_of(logits: Tensor) -> Tensor:
+    """For each image, the entropy of the mean softmax. It keeps the consistency loss from flattening it."""
+    scores = pooled(logits)
+    return -(scores.exp() * scores).sum(-1)

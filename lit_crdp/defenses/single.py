@@ -34,6 +34,8 @@ class CRDP(Defense):
     """
 
     def __init__(self, noise: Noise, **kwargs: Any) -> None:
+        if noise is None:
+            raise UserError("CRDP needs model.noise. Without noise, use Adversarial.")
         super().__init__(**kwargs)
         self.noise = with_default_clamp(noise, from_scratch=self.weights is None)
 

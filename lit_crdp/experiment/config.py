@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from jsonargparse import set_parsing_settings
+from jsonargparse import Namespace, set_parsing_settings
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
@@ -17,9 +17,10 @@ from lit_crdp.attacks import PGD
 from lit_crdp.callbacks import CertificationPlan, Selection
 from lit_crdp.data import DATA_MODULES, ImageData
 from lit_crdp.defenses import DEFENSES, Augmentation, Defense, Ensemble, Optimization
-from lit_crdp.errors import UserError, check_count, suggestion
+from lit_crdp.errors import UserError, check_count
 from lit_crdp.experiment.arguments import leaves, read_arguments, short_key, with_absolute_paths
 from lit_crdp.experiment.assembly import absorb_runs
+from lit_crdp.experiment.construction import CLASSES, construct, own_class
 from lit_crdp.experiment.parser_errors import short_error, unknown_setting
 from lit_crdp.experiment.tracking import Tracking
 from lit_crdp.experiment.trainers import TRAINER_DEFAULTS
@@ -27,7 +28,11 @@ from lit_crdp.noise import Noise
 from lit_crdp.runs import fingerprint
 
 Config = dict[str, Any]
-_CLASSES: dict[str, Sequence[type]] = {"data": DATA_MODULES, "model": DEFENSES}
+_SECTIONS: dict[str, type[Any]] = {
+    "certification": CertificationPlan,
+    "selection": Selection,
+    "wandb": Tracking,
+}
 _WITHOUT_EFFECT_ON_RESULTS = ("wandb.", "trainer.enable_progress_bar", "trainer.enable_model_summary")
 
 
@@ -49,9 +54,8 @@ class FitCLI(LightningCLI):
         )
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_class_arguments(CertificationPlan, "certification")
-        parser.add_class_arguments(Selection, "selection")
-        parser.add_class_arguments(Tracking, "wandb")
+        for name, kind in _SECTIONS.items():
+            parser.add_class_arguments(kind, name)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_object({"seed_everything": False}, defaults=False, _skip_required=True)
@@ -89,17 +93,17 @@ def resolve_settings(settings: Sequence[tuple[str, Any]]) -> Config:
     words = []
     for key, value in settings:
         value = _with_own_classes(value) if key == "config" else value
-        if key.removesuffix(".class_path") in _CLASSES:
+        if key.removesuffix(".class_path") in CLASSES:
             section = key.removesuffix(".class_path")
             key, value = section, _with_own_classes({section: value})[section]
         section, *names = short_key(key).split(".")
-        if value is None and names and section in _CLASSES:  # as an argument it would become the text "None"
+        if value is None and names and section in CLASSES:  # as an argument it would become the text "None"
             for name in reversed([section, "init_args", *names]):
                 key, value = "config", {name: value}
         words.append(f"--{key}={value if isinstance(value, str) else json.dumps(value, default=str)}")
     with _short_errors():
-        config = json.loads(_parser().dump(_parser().parse_args(words), format="json", skip_none=False))
-    for section in _CLASSES:
+        config = json.loads(_parser().dump(_parser().parse_args(words), format="json", skip_unset=False))
+    for section in CLASSES:
         if config[section] is None:
             raise UserError(f"The config needs a {section} section.")
         config[section]["init_args"] = with_absolute_paths(config[section].get("init_args", {}))
@@ -115,13 +119,25 @@ def resolve_settings(settings: Sequence[tuple[str, Any]]) -> Config:
 
 
 def instantiate(config: Config) -> Setup:
+    """Only the section `trainer` can name code, and a run is opened without it."""
     with _short_errors():
-        made = _parser().instantiate(_parser().parse_object(_with_own_classes(config)))
-    check_count("seed_everything", made.seed_everything, at_least=0)
-    check_count("trainer.max_epochs", made.trainer.max_epochs, at_least=0)
-    trainer = dict(vars(made.trainer))
-    return Setup(
-        made.seed_everything, made.data, made.model, made.certification, made.selection, made.wandb, trainer
+        data, defense = (
+            construct(own_class(name, config[name]["class_path"]), config[name]["init_args"])
+            for name in ("data", "model")
+        )
+        certification, selection, tracking = (
+            construct(kind, config.get(name, {})) for name, kind in _SECTIONS.items()
+        )
+        trainer = _trainer_arguments(config["trainer"]) if "trainer" in config else {}
+    check_count("seed_everything", config["seed_everything"], at_least=0)
+    return Setup(config["seed_everything"], data, defense, certification, selection, tracking, trainer)
+
+
+def _trainer_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
+    check_count("trainer.max_epochs", settings["max_epochs"], at_least=0)
+    parsed = _parser().parse_object({"trainer": settings}, _skip_required=True)
+    return dict(
+        vars(_parser().instantiate(Namespace(trainer=parsed.trainer), instantiate_groups=False).trainer)
     )
 
 
@@ -139,28 +155,15 @@ def run_name(config_name: str, config: Config) -> str:
 
 
 def _with_own_classes(config: Mapping[str, Any], short: bool = False) -> Config:
-    """Check the data and model classes against the package's own, because the parser imports before it checks."""
-    checked = dict(config)
-    for section, classes in _CLASSES.items():
-        value = checked.get(section)
-        value = {"class_path": value} if isinstance(value, str) else value
-        if not isinstance(value, Mapping) or "class_path" not in value:
-            continue
-        if "class_path" in str(value.get("init_args")):
-            raise UserError(
-                f"Settings under {section} take no class_path. Name a network as network: my_file.MyNetwork."
-            )
-        known = {option.__name__.lower(): option for option in classes}
-        package, _, name = str(value["class_path"]).rpartition(".")
-        if name.lower() not in known or package.split(".")[0] not in ("", "lit_crdp"):
-            names = [option.__name__ for option in classes]
-            raise UserError(
-                f"{section}.class_path must be one of {', '.join(names)}.{suggestion(name, names)}"
-            )
-        found = known[name.lower()]
-        class_path = found.__name__ if short else f"{found.__module__}.{found.__name__}"
-        checked[section] = {**value, "class_path": class_path}
-    return checked
+    """Each class under its full path, for the parser, or under its short name, for the stored config."""
+    named = dict(config)
+    for section in CLASSES.keys() & config.keys():
+        value = {"class_path": config[section]} if isinstance(config[section], str) else config[section]
+        if isinstance(value, Mapping) and "class_path" in value:
+            found = own_class(section, value["class_path"])
+            class_path = found.__name__ if short else f"{found.__module__}.{found.__name__}"
+            named[section] = {**value, "class_path": class_path}
+    return named
 
 
 @contextmanager
@@ -174,14 +177,7 @@ def _short_errors() -> Iterator[None]:
 
 
 def _setting_names() -> set[str]:
-    sections = [Trainer, CertificationPlan, Selection, Tracking, Noise, PGD, Optimization, Augmentation]
-    classes = [*sections, Defense, *DEFENSES, ImageData, *DATA_MODULES]
-    names = {name for section in classes for name in inspect.signature(section).parameters}
-    return (names - {"kwargs"}) | {
-        *_CLASSES,
-        "seed_everything",
-        "trainer",
-        "certification",
-        "selection",
-        "wandb",
-    }
+    classes = [Trainer, *_SECTIONS.values(), Noise, PGD, Optimization, Augmentation]
+    classes += [Defense, *DEFENSES, ImageData, *DATA_MODULES]
+    names = {name for kind in classes for name in inspect.signature(kind).parameters} - {"kwargs"}
+    return names | {*CLASSES, *_SECTIONS, "seed_everything", "trainer"}

@@ -26,7 +26,9 @@ _TYPES = {
 
 
 def unknown_setting(key: str, names: Collection[str]) -> UserError:
-    return UserError(f"There is no setting {key}.{suggestion(key.rpartition('.')[2], names)}")
+    *sections, last = key.split(".")
+    misspelt = next((part for part in sections if part not in names), last)
+    return UserError(f"There is no setting {key}.{suggestion(misspelt, set(names) - {misspelt})}")
 
 
 def short_error(message: str, names: Collection[str]) -> UserError:
@@ -43,5 +45,4 @@ def short_error(message: str, names: Collection[str]) -> UserError:
         return UserError(f"{key} must be {wanted}{f', not {given[1]}' if given else ''}.")
     if cause.startswith("Not a valid subclass"):
         return UserError(f"{key} takes a class_path, and that class's settings under init_args.")
-    cause = cause or "A section that is required, such as model.noise, is null."
     return UserError(f"{key}: {cause}" if key else cause)

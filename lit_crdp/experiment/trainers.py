@@ -47,7 +47,7 @@ def new_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = (),
             plugins.append(LightningEnvironment())  # one task among a cluster's many is no rank of theirs
         elif settings.get("strategy", "auto") in ("auto", "ddp"):
             settings["strategy"] = DDPStrategy(
-                timeout=_LONGEST_WAIT_FOR_A_RANK, broadcast_buffers=False, find_unused_parameters=stages > 1
+                timeout=_LONGEST_WAIT_FOR_A_RANK, find_unused_parameters=stages > 1
             )
         if settings.get("precision") is None and native_precision(probe.strategy.root_device) == "bfloat16":
             settings["precision"] = "bf16-mixed"

@@ -64,7 +64,8 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 
 def read_table(path: Path) -> pd.DataFrame:
-    return pd.read_csv(path, float_precision="round_trip")
+    # pandas' own parser may miss the last digit, and a radius must still equal the one that was asked for.
+    return pd.read_csv(path, converters={"radius": lambda cell: float(cell or "nan")})
 
 
 def fingerprint(settings: Mapping[str, Any]) -> str:
