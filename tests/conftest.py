@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ from torch import nn
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["WANDB__STATS_COREWEAVE_METADATA_BASE_URL"] = "http://127.0.0.1:9"
+
+pytest_plugins = ["tests.report.wandb_server"]
 
 DATA = Path(os.environ.get("LIT_CRDP_TEST_DATA", Path(__file__).parent.parent / "data"))
 
@@ -65,3 +68,18 @@ def outside_lenet(outside_file):
     path = outside_file("advertorch_lenet_adversarial.pt")
     network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
     return network.eval()
+
+
+@pytest.fixture(scope="session")
+def finished_tiny_run(tmp_path_factory):
+    from tests import tiny
+
+    run_dir = tmp_path_factory.mktemp("runs") / "tiny"
+    tiny.fit(run_dir)
+    return run_dir
+
+
+@pytest.fixture
+def tiny_run(finished_tiny_run, tmp_path):
+    """A finished CRDP run that a test may change."""
+    return shutil.copytree(finished_tiny_run, tmp_path / "tiny")
