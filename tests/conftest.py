@@ -8,6 +8,7 @@ from torch import nn
 
 # W&B must reach nothing but loopback, whoever is logged in on this machine.
 os.environ["WANDB_MODE"] = "offline"
+os.environ["WANDB_BASE_URL"] = "http://127.0.0.1:9"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["WANDB__STATS_COREWEAVE_METADATA_BASE_URL"] = "http://127.0.0.1:9"
 

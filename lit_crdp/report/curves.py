@@ -62,14 +62,14 @@ def _envelope(entries: Sequence[Entry[Certified]]) -> list[Series]:
 
 
 def lone_reach(entries: Sequence[Entry[Certified]]) -> Iterator[Text]:
-    """Where one run certifies much further than all its rivals, a lead at one radius is not the whole story."""
+    """Where one run certifies much further than its rivals, a lead at one radius can mislead."""
     whole = [entry for entry in entries if not entry.result.stopped_early]
     for claim, rivals in grouped(whole, lambda entry: entry.result.claim).items():
         *others, last = sorted(rivals, key=lambda entry: entry.result.furthest)
         if others and last.result.furthest > 1.25 * (limit := others[-1].result.furthest):
             share = (last.result.reach > limit).mean()
             yield Text(
-                f"Beyond {claim.norm} radius {limit:.3g}, only {last.label} certifies: {share:.1%} of its images."
+                f"Beyond {claim.norm} radius {limit:.3g}, only {last.label} certifies: {share:.1%}."
             )
 
 

@@ -45,7 +45,7 @@ class Parameter:
     log: bool = False
 
     def groups(self) -> pd.Series:
-        """Each trial's choice, or its bin of about equally many trials; -1 where the parameter was not set."""
+        """Each trial's choice, or its bin of about equally many trials; -1 where it is unset."""
         if self.is_choice:
             return pd.Series(pd.factorize(self.values, sort=True)[0], self.values.index)
         bins = int(np.clip(np.sqrt(self.values.count()), 2, MOST_BINS))

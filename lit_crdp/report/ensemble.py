@@ -9,6 +9,17 @@ from lit_crdp.report.content import Bars, Block, Heatmap, Percent, Plot, Section
 from lit_crdp.report.results import Results
 
 MOST_MEMBER_ROWS = 12
+SUITES = ("standard", "thorough")
+_CHOICES = {
+    "optimal_mixture": "Random draw, optimal weights",
+    "best_threshold": "Best threshold",
+    "optimal_threshold": "Best threshold, optimal weights",
+}
+_VOTE_FIGURES = {
+    "Clean": "clean_accuracy",
+    "Attack transferred from a member": "transferred_accuracy",
+    "Attacked directly": "robust_accuracy",
+}
 
 
 def _threat(summary: dict[str, Any]) -> str:
@@ -22,31 +33,41 @@ def _margin(summary: dict[str, Any]) -> Percent:
 def ensemble_verdict(run: Results) -> Iterator[Text]:
     for evaluation in run.evaluations("analysis")[:1]:
         summary = evaluation.summary
-        margin = _margin(summary)
+        margin, best = _margin(summary), min(summary["member_risks"])
         yield Text(
-            f"{summary['verdict']['text']} At {_threat(summary)}, on {summary['images']:,} {summary['split']} "
-            f"images, a random draw errs on {summary['risk']:.1%} and the best member on "
-            f"{min(summary['member_risks']):.1%}: a gain of {margin.figure} points (95%: {margin.interval})."
+            f"{summary['verdict']['text']} At {_threat(summary)}, on {summary['images']:,} test "
+            f"images, a random draw errs on {summary['risk']:.1%} and the best member on {best:.1%}: "
+            f"a gain of {margin.figure} points (95%: {margin.interval}; attack: {summary['attack']})."
         )
+        if summary["attack"] not in SUITES:
+            yield Text("A single attack can invent a gap: analyze with the standard suite.", warning=True)
 
 
 def ensemble_sections(run: Results) -> Iterator[Section]:
     for evaluation in run.evaluations("analysis"):
-        summary = evaluation.summary
-        blocks = [*_votes(summary), *_transfer(summary), *_thresholds(summary), _gaps(evaluation.rows["gap"])]
+        summary, binary = evaluation.summary, len(run.training["class_names"]) == 2
+        blocks = [
+            *_votes(summary),
+            *_transfer(summary),
+            *_thresholds(summary, binary),
+            _gaps(evaluation.rows["gap"]),
+        ]
         yield Section(f"Randomization at {_threat(summary)}", [*blocks, *_tables(summary)])
 
 
 def _vote_shares(summary: dict[str, Any]) -> dict[str, list[Percent]]:
     return {
         name: [Percent.of(vote[key], summary["images"]) for vote in summary["votes"].values()]
-        for name, key in {"Clean": "clean_accuracy", "Attacked": "robust_accuracy"}.items()
+        for name, key in _VOTE_FIGURES.items()
     }
 
 
 def _votes(summary: dict[str, Any]) -> Iterator[Block]:
     if summary.get("votes"):
-        yield Bars("Votes compared", "Accuracy", list(summary["votes"]), _vote_shares(summary))
+        note = (
+            "A transferred attack flatters an ensemble: its robust accuracy is the directly attacked figure."
+        )
+        yield Bars("Votes compared", "Accuracy", list(summary["votes"]), _vote_shares(summary), note=note)
 
 
 def _transfer(summary: dict[str, Any]) -> Iterator[Block]:
@@ -58,7 +79,7 @@ def _transfer(summary: dict[str, Any]) -> Iterator[Block]:
         yield Heatmap("Transfer between members", "Member that answers", "Member attacked", matrix, note=note)
 
 
-def _thresholds(summary: dict[str, Any]) -> Iterator[Block]:
+def _thresholds(summary: dict[str, Any], binary: bool) -> Iterator[Block]:
     if not summary.get("threshold_risks"):
         return
     alphas, risks = ([point[key] for point in summary["threshold_risks"]] for key in ("alpha", "risk"))
@@ -69,7 +90,11 @@ def _thresholds(summary: dict[str, Any]) -> Iterator[Block]:
     ]
     if best := summary.get("best_threshold"):
         series.append(Series("Chosen on validation images", [best["alpha"]], [best["risk"]], "points", 2))
-    note = "The risk of a random draw is the area under the steps, so some threshold does no worse."
+    note = (
+        "The risk of a random draw is the area under the steps, so some threshold does no worse."
+        if binary
+        else "With many classes, a higher alpha only turns answers into abstentions, which count as errors."
+    )
     yield Plot("Risk against alpha", "Threshold alpha", "Adversarial risk", series, percent=True, note=note)
 
 
@@ -89,20 +114,18 @@ def _tables(summary: dict[str, Any]) -> Iterator[Table]:
     def row(name: str, risk: float, **more: Any) -> dict[str, Any]:
         return {"Classifier": name, "Adversarial risk": Percent.of(risk, summary["images"]), **more}
 
-    optimal, best = summary.get("optimal"), summary.get("best_threshold")
-    risks, weights = summary["member_risks"], summary["weights"]
+    risks, weights, optimal = summary["member_risks"], summary["weights"], summary["optimal"]
     members = sorted(np.argsort(risks)[:MOST_MEMBER_ROWS])
+    member = "Member" if summary["members_are"] == "networks" else "Frozen draw"
     rows = [row("Random draw", summary["risk"])]
-    rows += [row("Random draw, optimal weights", optimal["risk"])] if optimal else []
-    rows += [row(f"Threshold at {best['alpha']:.3g}", best["risk"])] if best else []
-    rows += [
-        row(f"Member {at}", risks[at], Weight=weights[at])
-        | {"Optimal weight": optimal and optimal["weights"][at]}
-        for at in members
-    ]
-    note = "Risk is the share of images on which an attacker who knows the weights, not the draw, causes an error."
-    if len(members) < len(risks):
-        note += f" The best {len(members)} of {len(risks)} members are listed."
+    rows += [row(_CHOICES[name], risk) for name, risk in summary["chosen_risks"].items() if name in _CHOICES]
+    for at in members:
+        its_weights = {"Weight": weights[at], "Optimal weight": optimal and optimal["weights"][at]}
+        rows.append(row(f"{member} {at}", risks[at], **its_weights))
+    note = (
+        "The attacker knows the weights, but not the draw. "
+        "Optimal weights and thresholds were chosen on validation images."
+    ) + f" The best {len(members)} of {len(risks)} are listed." * (len(members) < len(risks))
     yield Table("Risks", rows, note)
     if summary.get("votes"):
         shares = _vote_shares(summary)

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from zipfile import BadZipFile
+
+from pandas.errors import EmptyDataError, ParserError
 
 from lit_crdp.errors import UserError, check_choice
 from lit_crdp.report.comparison import describe_comparison
@@ -27,7 +30,8 @@ def distinct_names(paths: Paths) -> dict[Path, str]:
         others = [other.parts for other in whole if other != path]
         return str(Path(*next(end for end in endings if all(other[-len(end) :] != end for other in others))))
 
-    return {path: name(path) for path in whole}
+    # Names head columns beside these two.
+    return {path: f"./{name(path)}" if name(path) in ("Measure", "Setting") else name(path) for path in whole}
 
 
 def describe(paths: Paths, baselines: Paths = (), baseline_norm: str = "l2") -> Report:
@@ -40,7 +44,15 @@ def describe(paths: Paths, baselines: Paths = (), baseline_norm: str = "l2") -> 
             raise UserError(f"{path} is not a run or sweep folder: it has no config.yaml or sweep.json.")
     try:
         return _describe(distinct_names(paths), distinct_names(baselines), norm)
-    except (KeyError, FileNotFoundError) as error:
+    except (
+        KeyError,
+        AttributeError,
+        TypeError,
+        FileNotFoundError,
+        EmptyDataError,
+        ParserError,
+        BadZipFile,
+    ) as error:
         raise UserError(
             f"A file in {', '.join(map(str, paths))} is damaged or missing: {error!r}."
         ) from error

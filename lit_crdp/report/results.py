@@ -111,7 +111,7 @@ class Attacked:
 
     @property
     def suite(self) -> str:
-        """Attacks of unlike effort have unlike names, so that a weak one is never ranked with a strong one."""
+        """The name tells the effort, so that a weak attack is never ranked with a strong one."""
         effort = [f"{name} {value:.4g}" for name, value in sorted(self.summary.get("effort", {}).items())]
         share = [f"on {self.summary['share']:.0%} of images"] * (not self.is_full)
         return ", ".join([self.summary["attack"], *effort, *share])

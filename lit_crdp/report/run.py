@@ -48,14 +48,16 @@ def _verdict(run: Results) -> Iterator[Text]:
         claim, radius = main.claim, main.main_radius
         yield Text(
             f"On {main.at(radius).share.figure} of {len(main.rows):,} {claim.data}, the answer is right "
-            f"and no change of {claim.norm} size below {radius:g} can alter it ({claim.terms}, {main.detail})."
+            f"and no change of {claim.norm} size below {radius:g} can alter it "
+            f"({claim.terms}, {main.detail})."
         )
     if attack := _main_attack(run):
         yield Text(
             f"Under attack at {attack.threat}, {attack.target} is right on {attack.measure.share.figure} "
-            f"of {len(attack.rows):,} {attack.data} (attack: {attack.suite}). A stronger attack may do more harm."
+            f"of {len(attack.rows):,} {attack.data} (attack: {attack.suite}). "
+            "A stronger attack may do more harm."
         )
-    elif run.answers and not run.certified:
+    elif run.answers and not run.certified and not run.evaluations("analysis"):
         clean, _ = run.answers
         yield Text(
             f"The model is right on {clean.share.figure} of {len(clean.outcomes):,} clean {clean.data}. "
@@ -88,6 +90,13 @@ def _highlights(run: Results) -> Iterator[Highlight]:
         shares += [(f"Certified at {main.claim.norm} {radius:g}", main.at(radius).share) for radius in radii]
     if attack := _main_attack(run):
         shares.append((f"Attacked at {attack.threat}", attack.measure.share))
+    for analysis in run.evaluations("analysis")[:1]:
+        found = analysis.summary
+        threat = f"{found['norm']} {found['radius']:.4g}"
+        risks = {"a random draw": found["risk"], "the best member": min(found["member_risks"])}
+        shares += [
+            (f"Risk of {of} at {threat}", Percent.of(risk, found["images"])) for of, risk in risks.items()
+        ]
     for label, share in shares:
         yield Highlight(label, share.figure, f"95%: {share.interval}")
     if run.certified and (radius := run.certified[0].summary["average_radius"]) is not None:

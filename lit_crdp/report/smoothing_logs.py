@@ -25,7 +25,7 @@ def as_log(certified: Certified) -> str:
 
 
 def read_log(path: Path, norm: str, known: Sequence[Certified]) -> Certified:
-    """A log records no data set. It counts as that of a `known` certification whose labels it does not deny."""
+    """A log names no data set, so it gets that of a `known` certification whose labels agree."""
     log = _numbers(path)
     rows = log[list(_NAMES)].rename(columns=_NAMES)
     rows["radius"] = rows["radius"].where(rows["prediction"] != ABSTAIN)

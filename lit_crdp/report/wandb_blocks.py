@@ -30,7 +30,8 @@ def blocks(
         yield wr.MarkdownBlock(as_markdown(Table("", [row])))
     for section in report.sections:
         yield wr.H2(section.title)
-        for runs, group in groupby(section.blocks, runs_of):
+        for runs, neighbours in groupby(section.blocks, runs_of):
+            group = list(neighbours)
             yield from [_grid(group, figure_keys, runs, runs == live_runs)] if runs else map(_prose, group)
 
 
