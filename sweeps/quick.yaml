@@ -1,4 +1,5 @@
-# All four CRDP parameters on the bundled digits, in a few minutes on two cores. Eight small models serve 24 trials.
+# All four CRDP parameters on the bundled digits, in about three minutes on two cores: 24 trials on 8 small models.
+# 200 samples cannot certify the lightest noise at the highest threshold, so those two trials score zero.
 base: mnist-quick
 settings:
   data.train_images: 2000

@@ -1,6 +1,8 @@
 """Optuna's storage, with one lock for all workers and patience for a server that restarts."""
 
 import errno
+import logging
+import math
 import os
 import sqlite3
 import time
@@ -18,6 +20,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from lit_crdp.errors import RunFailure, UserError
 
+log = logging.getLogger(__name__)
 URL_VARIABLE = "LIT_CRDP_STORAGE"
 DATABASE_ERRORS = (StorageInternalError, SQLAlchemyError)
 _PATIENCE = 600  # seconds
@@ -87,15 +90,19 @@ class Postgres:
 
     def patiently(self, call: Callable[[], T]) -> T:
         """Repeat `call`, which must be safe to repeat, until the server is back."""
-        deadline = time.monotonic() + _PATIENCE
+        import psycopg
+
+        deadline = math.inf
         while True:
             try:
                 return call()
             except DATABASE_ERRORS as error:
-                if time.monotonic() > deadline:
-                    raise DatabaseFailure(
-                        f"PostgreSQL has failed for {_PATIENCE} s: {reason(error)}"
-                    ) from None
+                refused = isinstance(_root(error), psycopg.ProgrammingError | psycopg.DataError)
+                if refused or time.monotonic() > deadline:
+                    raise DatabaseFailure(f"PostgreSQL cannot be used: {reason(error)}") from None
+                if deadline == math.inf:
+                    deadline = time.monotonic() + _PATIENCE
+                    log.warning("Waiting up to %d s for PostgreSQL: %s", _PATIENCE, reason(error))
                 time.sleep(0.5)
 
 

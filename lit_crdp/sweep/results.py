@@ -9,6 +9,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from lit_crdp.sweep.outcome import result_of
 from lit_crdp.sweep.plan import Plan
+from lit_crdp.sweep.space import label
 
 MOST_CHOSEN = 5
 Figures = dict[str, float | None]
@@ -33,7 +34,10 @@ def trial_table(plan: Plan, trials: Sequence[FrozenTrial]) -> pd.DataFrame:
     for trial in trials:
         result = result_of(trial)
         row: dict[str, Any] = {"number": trial.number, "state": trial.state.name}
-        row |= {parameter.key: trial.params.get(parameter.key) for parameter in plan.parameters}
+        row |= {
+            one.key: label(one.value_in(trial.params)) if one.key in trial.params else None
+            for one in plan.parameters
+        }
         row |= figures(plan, result.get("scores", []))
         runs, seconds = " ".join(result.get("runs", [])), result.get("seconds")
         rows.append(

@@ -36,29 +36,31 @@ def search(
     """All trials, once the budget is spent. There is one worker for each environment."""
     database = database_for(folder.path)
     with joined(plan, folder, database) as study:
-        found = study.trials()
-        if not is_over(plan, found):
-            job = Job(plan, database, folder.record["identity"], trials)
-            pool = Pool(job, study, folder.path / "logs")
-            try:
-                remaining = plan.trials - sum(trial.state.is_finished() for trial in found)
-                pool.start(environments[: max(1, remaining)])
-                found = _supervise(study, pool, folder, watch)
-            finally:
-                pool.stop()
-    folder.write_trials(trial_table(plan, found))
+        found, next_save = study.trials(), 0.0
+        pool = Pool(Job(plan, database, folder.record["identity"], trials), study, folder.path / "logs")
+        remaining = plan.trials - sum(trial.state.is_finished() for trial in found)
+        try:
+            pool.start([] if is_over(plan, found) else environments[: max(1, remaining)])
+            for found in _supervised(study, pool):
+                watch(found)
+                if time.monotonic() >= next_save:
+                    folder.write_trials(trial_table(plan, found))
+                    next_save = time.monotonic() + _SAVE_SECONDS
+        finally:
+            pool.stop()
+            folder.write_trials(trial_table(plan, found))
     _require_a_result(found, folder)
     return found
 
 
-def _supervise(study: SharedStudy, pool: Pool, folder: SweepFolder, watch: Watcher) -> list[FrozenTrial]:
-    plan, last_poll = study.plan, time.time()
-    next_check = next_save = 0.0
+def _supervised(study: SharedStudy, pool: Pool) -> Iterator[list[FrozenTrial]]:
+    """The trials, again and again, while the workers are kept alive. Ends with the sweep."""
+    plan, last_poll, next_check = study.plan, time.time(), 0.0
     while True:
         trials, now = study.trials(), time.time()
-        watch(trials)
+        yield trials
         if is_over(plan, trials):
-            return trials
+            return
         if now - last_poll > plan.grace / 2:
             # The database was away, or this machine asleep: give live workers time to be heard again.
             next_check = now + plan.grace
@@ -67,9 +69,6 @@ def _supervise(study: SharedStudy, pool: Pool, folder: SweepFolder, watch: Watch
         if now >= next_check:
             pool.drop_silent()
             next_check = now + plan.heartbeat
-        if now >= next_save:
-            folder.write_trials(trial_table(plan, trials))
-            next_save = now + _SAVE_SECONDS
         time.sleep(_POLL_SECONDS)
 
 

@@ -18,6 +18,7 @@ _FIXED = {
     "seed_everything": "list them under seeds",
     "certification.norm": "all trials are compared in the objectives' norm",
     "certification.radii": "all trials are compared at the objectives' radii",
+    "config": "a sweep has one base",
     "wandb": "it changes no result",
 }
 Settings = Sequence[tuple[str, Any]]
@@ -28,7 +29,7 @@ def read_plan(path: Path, overrides: Settings = (), budget: dict[str, Any] | Non
     """The plan in a sweep file. `overrides` change its base config, and `budget` its budget."""
     content = {"name": path.stem, **read_yaml(path)}
     _check_keys("A sweep file", content, ["settings", *_names(Plan)], ["base", "parameters", "objectives"])
-    if not re.fullmatch(r"\w[\w .+-]{0,99}", str(content["name"])):
+    if not (isinstance(content["name"], str) and re.fullmatch(r"\w[\w .+-]{0,99}", content["name"])):
         raise UserError("name must have 1 to 100 letters, digits, spaces or characters of . _ + -")
     objectives = _objectives(content["objectives"])
     ranges = _mapping("parameters", content["parameters"])

@@ -46,7 +46,8 @@ class FitTrials:
             torch.ones(1, device="cuda").item()
 
     def run(self, number: int, point: Point, carry_on: CarryOn) -> Outcome:
-        gc.collect()  # Lightning's cycles hold the last trial's memory
+        if torch.cuda.is_initialized():
+            gc.collect()  # Lightning's cycles hold the last trial's memory
         tracking = Tracking(**self.plan.base["wandb"])
         with suppress(_Failed), ExitStack() as stack:
             tracker = Tracker(tracking)

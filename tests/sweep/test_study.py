@@ -141,6 +141,15 @@ def test_the_first_heartbeat_after_a_restart_arrives(postgres, join, tmp_path):
         assert study.silent_workers() == []
 
 
+def test_a_missing_privilege_is_reported_without_waiting(postgres, join, monkeypatch, tmp_path):
+    with closing(database_for(tmp_path).connect()) as connection:
+        connection.execute("CREATE USER guest PASSWORD 'guest'")
+        connection.commit()
+    monkeypatch.setenv(URL_VARIABLE, f"postgres://guest:guest@127.0.0.1:{postgres.port}/postgres")
+    with pytest.raises(RunFailure, match=r"PostgreSQL cannot be used: .*schema"), join(toy_plan()):
+        pass
+
+
 def test_pruning_stops_a_trial_below_the_median(join):
     with join(random_plan(4, pruning=Pruning("val_accuracy", after_trials=2, after_epochs=2))) as study:
         decisions = []

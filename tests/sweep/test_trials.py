@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import MagicMock
 from urllib.parse import quote
 
 import pytest
@@ -13,6 +14,8 @@ import torch
 from lit_crdp import load
 from lit_crdp.cli import main
 from lit_crdp.data import MNIST
+from lit_crdp.experiment import tracking
+from lit_crdp.report import wandb_client
 from lit_crdp.runs import RunFolder, SweepFolder
 from lit_crdp.sweep.sweep_file import read_plan
 from lit_crdp.sweep.trials import FitTrials
@@ -131,7 +134,8 @@ def test_each_trial_has_a_wandb_run_and_the_password_is_nowhere(postgres, sweep_
         (record,) = folder.path.glob(f"trials/{trial.number}/wandb/offline-run-*/*.wandb")
         leet = [Path(sys.executable).with_name("wandb"), "leet", "summary", record]
         run = json.loads(subprocess.run(leet, capture_output=True, check=True).stdout)
-        print(run)
+        assert run["name"] == f"tiny-{trial.number}"
+        assert run["state"] == ("finished" if fault == "none" else "failed")
         assert run["summary"]["state"] == trial.state
         assert run["config"]["model"]["init_args"]["network_args"] == {"fault": fault}
         if fault == "none":
@@ -146,11 +150,15 @@ def test_each_trial_has_a_wandb_run_and_the_password_is_nowhere(postgres, sweep_
 def test_a_pruned_trial_stops_training_and_a_worker_reads_its_data_once(sweep_file, monkeypatch):
     reads, read, reports = [], MNIST.read, []
     monkeypatch.setattr(MNIST, "read", lambda data: reads.append(1) or read(data))
-    trials = runner(sweep_file(pruning={"metric": "val_loss"}))
+    monkeypatch.setattr(wandb_client, "start_run", start_run := MagicMock())
+    monkeypatch.setattr(tracking, "write_json", lambda *_: None)
+    trials = runner(sweep_file({"wandb.mode": "offline"}, pruning={"metric": "val_loss"}))
     pruned = trials.run(0, {"data.batch_size": 100}, lambda *report: reports.append(report))
     run = trials.folder.run(pruned.runs[0])
     assert (pruned.state.name, run.trained) == ("PRUNED", False)
     assert reports == [(1, -run.metrics.val_loss.item())]
+    assert start_run.call_args.kwargs["group"] == "tiny"
+    assert start_run.return_value.summary.update.call_args.args[0]["state"] == "PRUNED"
     assert trials.run(1, {"data.batch_size": 50}, go_on).state.name == "COMPLETE"
     assert reads == [1]
 
