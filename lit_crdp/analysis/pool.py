@@ -66,15 +66,17 @@ class Pool:
 
     @torch.no_grad()
     def add(self, name: str, points: Tensor) -> None:
-        logits = [self._run(member, points) for member in self.members]
+        with evaluating(nn.ModuleList([self.model, *self.members])):
+            batches = points.split(batch_rows(self.members[0], points[:1].to(self.device)))
+            logits = [self._run(member, batches) for member in self.members]
+            if self.smoothed is not None:
+                self._shares[name] = self._run(self.smoothed.shares, batches)
         shapes = sorted({tuple(values.shape[1:]) for values in logits})
         if len(shapes) > 1 or len(shapes[0]) != 1 or shapes[0][0] < 2:
             raise UserError(
                 f"Every member must give one logit for each class, but their shapes are {shapes}."
             )
         self._logits[name] = torch.stack(logits)
-        if self.smoothed is not None:
-            self._shares[name] = self._run(self.smoothed.shares, points)
 
     @property
     def errors(self) -> Tensor:
@@ -106,7 +108,5 @@ class Pool:
     def _answers(self, name: str) -> Tensor:
         return answers(self.members[0], self._logits[name])
 
-    def _run(self, function: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
-        with evaluating(nn.ModuleList([self.model, *self.members])):
-            batches = points.split(batch_rows(self.members[0], points[:1].to(self.device)))
-            return torch.cat([function(batch.to(self.device)).cpu() for batch in batches])
+    def _run(self, function: Callable[[Tensor], Tensor], batches: Sequence[Tensor]) -> Tensor:
+        return torch.cat([function(batch.to(self.device)).cpu() for batch in batches])
