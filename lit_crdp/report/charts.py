@@ -11,7 +11,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import FormatStrFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from lit_crdp.report.content import Bars, Chart, Heatmap, Parallel, Pictures, Plot, Series
 
@@ -47,7 +47,6 @@ MARKS: dict[str, dict[str, Any]] = {
     "points": {"linestyle": "", "marker": "o", "markersize": 6},
     "crosses": {"linestyle": "", "marker": "X", "markersize": 8},
     "cloud": {"linestyle": "", "marker": "o", "markersize": 5, "alpha": 0.5, "markeredgewidth": 0},
-    "unseen": {"linestyle": ""},
 }
 _NO_METADATA = {"svg": ("Creator", "Date", "Format", "Type"), "pdf": ("CreationDate",), "png": ()}
 
@@ -65,6 +64,10 @@ def render(chart: Chart, extension: str) -> bytes:
 
 def _colour(place: int | None) -> str:
     return GREY if place is None else PALETTE[place % len(PALETTE)]
+
+
+def _percent(share: float, _: int) -> str:
+    return f"{round(100 * share, 6):zg}%"
 
 
 def _fitted(text: str, width: int, lines: int = 2) -> str:
@@ -100,16 +103,18 @@ def _plot(chart: Plot, figure: Figure) -> None:
     axes = figure.subplots()
     handles = {series.label: _draw_series(axes, series) for series in chart.series}
     axes.set(xlabel=_fitted(chart.x_label, 40), ylabel=_fitted(chart.y_label, 32))
+    axes.update_datalim(chart.in_view)
+    axes.autoscale_view()
     axes.grid()
     if chart.percent:
         low, high = axes.get_ylim()
         axes.set_ylim(max(low, -0.02), min(high, 1.02))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(_percent)
     if chart.categories:
         axes.set_xticks(range(len(chart.categories)), [_fitted(name, 12) for name in chart.categories])
         axes.set_xlim(-0.6, len(chart.categories) - 0.4)
     elif chart.percent_x:
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(_percent)
     elif chart.log_x:
         axes.set_xscale("log")
         low, high = axes.get_xlim()
@@ -134,7 +139,7 @@ def _bars(chart: Bars, figure: Figure) -> None:
             axes.hlines(*zip(*spans, strict=True), color=INK, linewidth=1)
     axes.set_yticks(places, [_fitted(label, 26) for label in chart.labels])
     axes.set(xlabel=chart.x_label, xlim=(0, 1), ylim=(len(places) - 0.4, -0.6))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(_percent)
     axes.grid(axis="x")
     if groups > 1:
         _legend(figure, handles)
@@ -146,7 +151,7 @@ def _heatmap(chart: Heatmap, figure: Figure) -> None:
     cells = axes.pcolormesh(places, places, chart.shares, cmap="Blues", vmin=0, vmax=1)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label, ylim=(len(places) - 0.5, -0.5))
     if len(places) > 10:
-        figure.colorbar(cells, format=PercentFormatter(1))
+        figure.colorbar(cells, format=FuncFormatter(_percent))
         return
     axes.set(xticks=places, yticks=places)
     for (row, column), share in np.ndenumerate(chart.shares):

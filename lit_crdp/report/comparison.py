@@ -11,7 +11,8 @@ import pandas as pd
 from lit_crdp.intervals import CONFIDENCE
 from lit_crdp.report.content import Block, Highlight, Percent, Report, Section, Table, Text
 from lit_crdp.report.curves import Entry, grouped, lone_reach, radius_plots
-from lit_crdp.report.results import Certified, Claim, Data, Measure, Results, data_names
+from lit_crdp.report.measures import Certified, Claim, Data, Measure, data_names
+from lit_crdp.report.results import Results
 from lit_crdp.report.training import training_section
 
 

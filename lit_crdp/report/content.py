@@ -11,6 +11,7 @@ from lit_crdp.intervals import Share
 from lit_crdp.runs import RunFolder
 
 Numbers = Sequence[float] | np.ndarray
+Style = Literal["line", "dashed", "steps", "curve", "envelope", "points", "crosses", "cloud"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Percent:
         return cls(share.value, share.low, share.high)
 
     def _number(self, value: float) -> str:
-        return f"{100 * value:+.1f}" if self.difference else f"{100 * value:.1f}"
+        return f"{100 * value:+z.1f}" if self.difference else f"{100 * value:z.1f}"
 
     @property
     def figure(self) -> str:
@@ -79,9 +80,7 @@ class Series:
     label: str
     x: Numbers
     y: Numbers
-    style: Literal["line", "dashed", "steps", "curve", "envelope", "points", "crosses", "cloud", "unseen"] = (
-        "line"
-    )
+    style: Style = "line"
     colour: int | None = 0
     interval: tuple[Numbers, Numbers] | None = None
 
@@ -105,6 +104,7 @@ class Plot(Chart):
     log_x: bool = False
     categories: Sequence[str] = ()
     logged: Sequence[str] = ()
+    in_view: Sequence[tuple[float, float]] = ()  # such as zero, so that small differences look small
 
 
 @dataclass(frozen=True)

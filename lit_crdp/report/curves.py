@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from lit_crdp.intervals import CONFIDENCE, lower_bound, upper_bound
-from lit_crdp.report.content import Plot, Series, Text
-from lit_crdp.report.results import BOUNDS, Attacked, Certified, Claim, data_names
+from lit_crdp.report.content import Plot, Series, Style, Text
+from lit_crdp.report.measures import BOUNDS, Attacked, Certified, Claim, data_names
 
 GRID_POINTS = 300
 _STOPPED_EARLY = (
@@ -47,7 +47,7 @@ def _certified_series(entry: Entry[Certified]) -> Series:
     label, certified, colour = entry
     radii = np.array(certified.radii) if certified.stopped_early else _grid([certified])
     shares = certified.accuracy(radii)
-    style: Any = "points" if certified.stopped_early else "curve"
+    style: Style = "points" if certified.stopped_early else "curve"
     return Series(label, radii, shares, style, colour, _interval(shares, len(certified.rows)))
 
 
@@ -68,9 +68,7 @@ def lone_reach(entries: Sequence[Entry[Certified]]) -> Iterator[Text]:
         *others, last = sorted(rivals, key=lambda entry: entry.result.furthest)
         if others and last.result.furthest > 1.25 * (limit := others[-1].result.furthest):
             share = (last.result.reach > limit).mean()
-            yield Text(
-                f"Beyond {claim.norm} radius {limit:.3g}, only {last.label} certifies: {share:.1%}."
-            )
+            yield Text(f"Beyond {claim.norm} radius {limit:.3g}, only {last.label} certifies: {share:.1%}.")
 
 
 def _attacked_series(entries: Iterable[Entry[Attacked]]) -> Iterator[Series]:
@@ -90,10 +88,17 @@ def _plot(title: str, norm: str, series: Sequence[Series], notes: Sequence[str] 
         "Crosses: attacks, which bound robust accuracy from above." * ("crosses" in styles),
         *notes,
     ]
-    # Both axes start at zero, so that small differences look small.
-    corners = Series("", [0.0, 0.0], [0.0, 1.0], "unseen")
     note = " ".join(filter(None, explanations))
-    return Plot(title, f"{norm} radius", "Accuracy", [*series, corners], percent=True, size="full", note=note)
+    return Plot(
+        title,
+        f"{norm} radius",
+        "Accuracy",
+        series,
+        percent=True,
+        in_view=[(0, 0), (0, 1)],
+        size="full",
+        note=note,
+    )
 
 
 def _place_of(log: Claim, claims: Sequence[Claim]) -> Claim:

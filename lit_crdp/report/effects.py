@@ -11,7 +11,7 @@ from lit_crdp.report.content import Axis, Bars, Parallel, Percent, Plot, Series
 from lit_crdp.report.tables import shown
 
 UNSET = "unset"
-MOST_BINS = 8
+MOST_BINS, ENOUGH_TRIALS = 8, 30
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Parameter:
     values: pd.Series
     is_choice: bool
     log: bool = False
+    tick_format: str = ".3g"
 
     def groups(self) -> pd.Series:
         """Each trial's choice, or its bin of about equally many trials; -1 where it is unset."""
@@ -68,7 +69,7 @@ class Parameter:
         floor = 0.15 if self.values.hasnans else 0.0
         heights = floor + (1 - floor) * (scaled - scaled.min()) / (scaled.max() - scaled.min())
         marks = np.linspace(scaled.min(), scaled.max(), 5)
-        labels = [f"{mark:.3g}" for mark in (np.exp(marks) if self.log else marks)]
+        labels = [format(mark, self.tick_format) for mark in (np.exp(marks) if self.log else marks)]
         ticks = dict(zip(np.linspace(floor, 1, 5), labels, strict=True)) | ({0.0: UNSET} if floor else {})
         return Axis(self.label, heights.fillna(0).to_numpy(), ticks)
 
@@ -92,9 +93,9 @@ def importances(
         for objective in objectives
     }
     note = (
-        f"From {len(trials):,} trials, each parameter alone. Shares need not sum to 100%: parameters interact, "
-        "and a sampler that learns makes them move together."
-    )
+        f"From {len(trials):,} trials, each parameter alone. Shares need not sum to 100%: "
+        "parameters interact, and a sampler that learns makes them move together."
+    ) + " So few trials give only a rough guide." * (len(trials) < ENOUGH_TRIALS)
     labels = [parameter.label for parameter in parameters]
     return Bars("Importance of each parameter", "Share of variance explained", labels, groups, note=note)
 
@@ -102,7 +103,12 @@ def importances(
 def parallel(
     parameters: Sequence[Parameter], objectives: Sequence[Objective], trials: pd.DataFrame
 ) -> Parallel:
-    outcomes = [Parameter(one.label, trials[one.column], is_choice=False) for one in objectives]
+    outcomes = [
+        Parameter(
+            one.label, trials[one.column], is_choice=False, tick_format=".1%" if one.is_share else ".3g"
+        )
+        for one in objectives
+    ]
     axes = [parameter.axis() for parameter in [*parameters, *outcomes]]
     merit = trials[objectives[0].column].rank(pct=True, ascending=objectives[0].maximize).to_numpy()
     note = f"One line for each complete trial. Darker lines do better on: {objectives[0].label}."

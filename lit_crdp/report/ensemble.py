@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from lit_crdp.report.content import Bars, Block, Heatmap, Percent, Plot, Section, Series, Table, Text
 from lit_crdp.report.results import Results
@@ -95,19 +96,35 @@ def _thresholds(summary: dict[str, Any], binary: bool) -> Iterator[Block]:
         if binary
         else "With many classes, a higher alpha only turns answers into abstentions, which count as errors."
     )
-    yield Plot("Risk against alpha", "Threshold alpha", "Adversarial risk", series, percent=True, note=note)
+    yield Plot(
+        "Risk against alpha",
+        "Threshold alpha",
+        "Adversarial risk",
+        series,
+        percent=True,
+        in_view=[(0, 0)],
+        note=note,
+    )
 
 
-def _gaps(gaps: Any) -> Plot:
+def _gaps(gaps: pd.Series) -> Plot:
     levels = np.linspace(0, 1, 201)
     # A gap is a difference of sums of weights, so zero comes with rounding errors.
-    above = (gaps.to_numpy()[:, None] > levels + 1e-9).mean(0)
+    above = (gaps.to_numpy()[:, None] > levels + 1e-6).mean(0)
     note = (
         "The gap is the weight of the members that can each be fooled, less the weight that one perturbation "
-        f"fools at once. The area under the steps is its mean, {gaps.mean():.1%}."
+        f"fools at once. The area under the steps is its mean, {gaps.mean():z.1%}."
     )
     series = [Series("", levels, above, "steps")]
-    return Plot("Matching penny gap", "Gap", "Images with a larger gap", series, percent=True, note=note)
+    return Plot(
+        "Matching penny gap",
+        "Gap",
+        "Images with a larger gap",
+        series,
+        percent=True,
+        in_view=[(0, 0), (0, 0.1)],
+        note=note,
+    )
 
 
 def _tables(summary: dict[str, Any]) -> Iterator[Table]:

@@ -13,9 +13,9 @@ from lit_crdp.report.content import Report, Section
 from lit_crdp.report.results import Results
 from lit_crdp.report.run import describe_run
 from lit_crdp.report.smoothing_logs import read_log
-from lit_crdp.report.sweep import Sweep, describe_sweep
-from lit_crdp.runs import RunFolder
-from lit_crdp.runs.sweep_folder import SweepFolder
+from lit_crdp.report.sweep import describe_sweep
+from lit_crdp.report.trials import Sweep
+from lit_crdp.runs import RunFolder, SweepFolder
 
 MOST_FOLDERS = 50
 Paths = Sequence[str | Path]

@@ -1,143 +1,14 @@
-"""What the files of a run say, with enough about each figure to know what it may be compared with."""
+"""What the files of a run say."""
 
 import json
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from lit_crdp.report.content import Percent
+from lit_crdp.report.measures import Answers, Attacked, Certified, Claim, Data, Measure
 from lit_crdp.runs import Evaluation, RunFolder
 
-BOUNDS = {"two_class": "two-class", "one_class": "one-class", "pixeldp": "PixelDP"}
-TARGETS = {"network": "the network", "vote": "the vote", "draw": "one draw"}
 _SECTIONS = ("model", "data", "certification", "trainer", "seed_everything")
-
-
-class Data(NamedTuple):
-    """Two figures are about the same images only if all of this is equal."""
-
-    name: str
-    split: str
-    fingerprint: str
-
-    def __str__(self) -> str:
-        return f"{self.name} {self.split} images"
-
-
-def data_names(data: Collection[Data]) -> dict[Data, str]:
-    """Data that differ under one name are told apart by their fingerprints."""
-    counts = Counter(map(str, set(data)))
-    return {one: f"{one} [{one.fingerprint[:6]}]" if counts[str(one)] > 1 else str(one) for one in data}
-
-
-class Claim(NamedTuple):
-    """Curves share an axis only if all of this is equal."""
-
-    data: Data
-    norm: str
-    bound: str
-    inputs: str = "clean"
-
-    @property
-    def terms(self) -> str:
-        return f"{BOUNDS[self.bound]} bound" + ", attacked inputs" * (self.inputs != "clean")
-
-    def __str__(self) -> str:
-        return f"{self.norm}, {self.terms}"
-
-
-@dataclass(frozen=True)
-class Measure:
-    """A share of images. `outcomes` holds each image's part in it, by the image's index in its split."""
-
-    name: str
-    data: Data
-    outcomes: pd.Series
-    detail: str = ""
-
-    @property
-    def share(self) -> Percent:
-        return Percent.of(self.outcomes.mean(), len(self.outcomes))
-
-
-@dataclass(frozen=True)
-class Certified:
-    """One certification. If it stopped early, it answers for its `radii` and for no others."""
-
-    claim: Claim
-    rows: pd.DataFrame
-    radii: list[float]
-    detail: str
-    summary: dict[str, Any]
-
-    @property
-    def stopped_early(self) -> bool:
-        return self.summary["stopped_early"]
-
-    @cached_property
-    def reach(self) -> pd.Series:
-        """Each image's radius if its answer is right, else NaN."""
-        rows = self.rows.set_index("index")
-        return rows["radius"].astype(float).where(rows["prediction"] == rows["label"])
-
-    @property
-    def furthest(self) -> float:
-        return self.reach.fillna(0).max()
-
-    def accuracy(self, radii: np.ndarray) -> np.ndarray:
-        reached = np.sort(self.reach.dropna())
-        return (len(reached) - np.searchsorted(reached, radii)) / len(self.reach)
-
-    def at(self, radius: float) -> Measure:
-        name = f"Certified at {self.claim.norm} {radius:g} ({self.claim.terms})"
-        return Measure(name, self.claim.data, self.reach >= radius, self.detail)
-
-    @property
-    def main_radius(self) -> float:
-        """The middle one of the radii that were asked for."""
-        return self.radii[len(self.radii) // 2]
-
-
-@dataclass(frozen=True)
-class Attacked:
-    data: Data
-    rows: pd.DataFrame
-    summary: dict[str, Any]
-
-    @property
-    def suite(self) -> str:
-        """The name tells the effort, so that a weak attack is never ranked with a strong one."""
-        effort = [f"{name} {value:.4g}" for name, value in sorted(self.summary.get("effort", {}).items())]
-        share = [f"on {self.summary['share']:.0%} of images"] * (not self.is_full)
-        return ", ".join([self.summary["attack"], *effort, *share])
-
-    @property
-    def is_full(self) -> bool:
-        """An attack on a share of the images gives no robust accuracy."""
-        return self.summary["share"] == 1
-
-    @property
-    def threat(self) -> str:
-        return f"{self.summary['norm']} {self.summary['radius']:.4g}"
-
-    @property
-    def target(self) -> str:
-        threshold = self.summary.get("vote_threshold")
-        return TARGETS[self.summary["target"]] + (f" with threshold {threshold:g}" if threshold else "")
-
-    @property
-    def method(self) -> str:
-        return f"{self.suite}; against {self.target}"
-
-    @property
-    def measure(self) -> Measure:
-        name = f"Attacked at {self.threat} ({self.suite})"
-        return Measure(name, self.data, self.rows.set_index("index")["robust"], f"against {self.target}")
 
 
 class Results:
@@ -203,21 +74,22 @@ class Results:
         return sorted(found, key=lambda attack: [attack.summary[key] for key in keys])
 
     @cached_property
-    def answers(self) -> tuple[Measure, pd.Series] | None:
-        """Clean accuracy, and the label of each image behind it."""
+    def answers(self) -> Answers | None:
         for evaluation in self.evaluations("certify", "accuracy"):
-            if evaluation.summary.get("inputs", "clean") == "clean":
-                rows = evaluation.rows.set_index("index")
-                right = rows["vote" if evaluation.kind == "certify" else "prediction"] == rows["label"]
-                threshold = evaluation.summary.get("vote_threshold")
-                detail = "plurality vote" if threshold is None else f"vote threshold {threshold:g}"
-                detail = detail if evaluation.kind == "certify" else "one answer for each image"
-                return Measure("Clean accuracy", self.data(evaluation), right, detail), rows["label"]
+            summary = evaluation.summary
+            if summary.get("inputs", "clean") == "clean":
+                rows, certified = evaluation.rows.set_index("index"), evaluation.kind == "certify"
+                right = rows["vote" if certified else "prediction"] == rows["label"]
+                voted = certified or summary["single_draw_accuracy"] != summary["accuracy"]
+                threshold = summary.get("vote_threshold")
+                vote = "plurality vote" if threshold is None else f"vote threshold {threshold:g}"
+                clean = Measure("Clean accuracy", self.data(evaluation), right, vote if voted else "no vote")
+                return Answers(clean, rows["label"], summary["single_draw_accuracy"] if voted else None)
         return None
 
     def measures(self, radii: Mapping[Claim, set[float]] | None = None) -> list[Measure]:
         """Each share once. Whole curves are also read at the `radii` that other runs were asked for."""
-        found = [self.answers[0]] if self.answers else []
+        found = [self.answers.accuracy] if self.answers else []
         for certified in self.certified:
             others = set() if certified.stopped_early else (radii or {}).get(certified.claim, set())
             found += map(certified.at, sorted({*certified.radii, *others}))

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from lit_crdp.report.content import Bars, Block, Highlight, Percent, Report, Section, Table, Text
 from lit_crdp.report.curves import Entry, radius_plots
 from lit_crdp.report.ensemble import ensemble_sections, ensemble_verdict
-from lit_crdp.report.results import Attacked, Certified, Results
+from lit_crdp.report.measures import Attacked, Certified
+from lit_crdp.report.results import Results
 from lit_crdp.report.samples import sample_pictures
 from lit_crdp.report.training import settings_section, training_section
 
@@ -58,7 +59,7 @@ def _verdict(run: Results) -> Iterator[Text]:
             "A stronger attack may do more harm."
         )
     elif run.answers and not run.certified and not run.evaluations("analysis"):
-        clean, _ = run.answers
+        clean = run.answers.accuracy
         yield Text(
             f"The model is right on {clean.share.figure} of {len(clean.outcomes):,} clean {clean.data}. "
             "It has no certificate and has not met a full attack: the attack command measures its robustness."
@@ -83,7 +84,7 @@ def _main_attack(run: Results) -> Attacked | None:
 
 
 def _highlights(run: Results) -> Iterator[Highlight]:
-    shares = [("Clean accuracy", run.answers[0].share)] if run.answers else []
+    shares = [("Clean accuracy", run.answers.accuracy.share)] if run.answers else []
     if run.certified:
         main = run.certified[0]
         radii = sorted({main.radii[0], main.main_radius, main.radii[-1]})
@@ -114,7 +115,7 @@ def _robustness(run: Results, logs: Mapping[str, Certified]) -> Iterator[Block]:
         for attack in run.attacked
     ]
     yield from radius_plots(curves, attacks, logs)
-    measures = [run.answers[0]] if run.answers else []
+    measures = [run.answers.accuracy] if run.answers else []
     measures += [certified.at(radius) for certified in run.certified for radius in certified.radii]
     measures += [attack.measure for attack in run.attacked]
     rows = [
@@ -127,6 +128,8 @@ def _robustness(run: Results, logs: Mapping[str, Certified]) -> Iterator[Block]:
         }
         for measure in measures
     ]
+    if run.answers and (single := run.answers.single_draw_accuracy) is not None:
+        rows.insert(1, rows[0] | {"Share": Percent.of(single, len(run.answers.labels)), "How": "one draw"})
     if rows:
         yield Table("Results", rows)
 
@@ -134,7 +137,7 @@ def _robustness(run: Results, logs: Mapping[str, Certified]) -> Iterator[Block]:
 def _classes(run: Results) -> Iterator[Block]:
     if not run.answers:
         return
-    clean, labels = run.answers
+    clean, labels, _ = run.answers
     measures = [(clean, labels)]
     if run.certified and (main := run.certified[0]).claim.data == clean.data:
         measures.append((main.at(main.main_radius), main.rows.set_index("index")["label"]))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lit_crdp.errors import UserError
-from lit_crdp.report.results import Certified, Claim, Data
+from lit_crdp.report.measures import Certified, Claim, Data
 
 ABSTAIN = -1
 _NAMES = {"idx": "index", "label": "label", "predict": "prediction", "radius": "radius"}
@@ -44,7 +44,9 @@ def _numbers(path: Path) -> pd.DataFrame:
     try:
         text = pd.read_csv(path, sep="\t", dtype=str, header=None, skip_blank_lines=False, na_filter=False)
     except (OSError, ValueError) as error:
-        raise UserError(f"{path} cannot be read as a tab-separated log: {str(error).strip()}") from error
+        raise UserError(
+            f"{path} cannot be read as a tab-separated log with its header on line 1: {str(error).strip()}"
+        ) from error
     text = text.fillna("").map(str.strip).set_axis(text.index + 1)
     header = text.iloc[0].str.lower().tolist()
     if missing := [name for name in _NUMBERS if header.count(name) != 1]:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -67,23 +68,30 @@ def training_section(runs: Sequence[Results]) -> Section:
     return Section("Training", list(_plots_of_one(runs[0]) if len(runs) == 1 else _plots_of_several(runs)))
 
 
+def _settings(run: Results, *sections: str) -> list[dict[str, str]]:
+    return [
+        {"Setting": key, "Value": value}
+        for key, value in run.settings.items()
+        if value is not None and key.partition(".")[0] in sections
+    ]
+
+
+def _record(run: Results) -> list[dict[str, Any]]:
+    facts = {key: run.summary.get(key) for key in ("device", "precision")} | run.summary.get("versions", {})
+    facts |= {key: run.training.get(key) for key in ("best_epoch", "seconds", "data_fingerprint")}
+    return [{"Item": key, "Value": fact} for key, fact in facts.items() if fact is not None]
+
+
 def settings_section(run: Results) -> Section:
     # The ./ keeps a name that begins with a dash from being read as an option.
     folder = f"./{run.folder.name}"
     command = ["python", "-m", "lit_crdp", "fit", "--config", f"{folder}/config.yaml"]
-    settings = [{"Setting": key, "Value": value} for key, value in run.settings.items() if value is not None]
-    facts = {key: run.summary.get(key) for key in ("device", "precision")} | run.summary.get("versions", {})
-    facts |= {key: run.training.get(key) for key in ("best_epoch", "data_fingerprint")}
-    facts["training seconds"] = run.training.get("seconds")
-    record = [
-        {"Item": key.replace("_", " "), "Value": fact} for key, fact in facts.items() if fact is not None
+    tables = [
+        Table("Model settings", _settings(run, "model"), half=True),
+        Table("Data and certification settings", _settings(run, "data", "certification"), half=True),
+        Table("Trainer settings", _settings(run, "trainer", "seed_everything"), folded=True, half=True),
+        Table("Versions and training record", _record(run), folded=True, half=True),
     ]
-    return Section(
-        "Settings",
-        [
-            Text("To repeat the run, from the folder that holds it:"),
-            Code(shlex.join([*command, "--run_dir", f"{folder}-repeat"])),
-            Table("Settings", settings, half=bool(record)),
-            *([Table("Record", record, half=True)] if record else []),
-        ],
-    )
+    repeat = Code(shlex.join([*command, "--run_dir", f"{folder}-repeat"]))
+    opening = Text("To repeat the run, from the folder that holds it:")
+    return Section("Settings", [opening, repeat, *(table for table in tables if table.rows)])

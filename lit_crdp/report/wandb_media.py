@@ -43,10 +43,9 @@ def _table(table: Table) -> wandb.Table:
 
 
 def _curves(plot: Plot) -> Any:
-    xs, ys, labels = zip(
-        *((list(s.x), list(s.y), s.label) for s in plot.series if s.style != "unseen"), strict=True
-    )
-    return wandb.plot.line_series(list(xs), list(ys), list(labels), title=plot.title, xname=plot.x_label)
+    xs, ys = [list(one.x) for one in plot.series], [list(one.y) for one in plot.series]
+    labels = [one.label for one in plot.series]
+    return wandb.plot.line_series(xs, ys, labels, title=plot.title, xname=plot.x_label)
 
 
 def _strip(pictures: Pictures) -> wandb.Image:

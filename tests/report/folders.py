@@ -66,6 +66,7 @@ def add_certificates(folder, radii=RADII, predictions=PREDICTIONS, labels=LABELS
     rows = pd.DataFrame({"label": labels, "prediction": predictions, "radius": radii, "vote": predictions})
     summary = {
         "accuracy": 0.7,
+        "single_draw_accuracy": 0.6,
         "norm": "l2",
         "bound": "two_class",
         "inputs": "clean",

@@ -22,9 +22,10 @@ def test_a_real_runs_report_agrees_with_its_summary_and_follows_later_commands(t
     (attacked,) = tiny_run.glob("evaluations/attack-*/summary.json")
     summary, attacked = (json.loads(path.read_text()) for path in (tiny_run / "summary.json", attacked))
     results = describe([tiny_run]).sections[0].blocks[-1].rows
-    expected = [summary["accuracy"], *summary["certified_accuracy"].values(), attacked["robust_accuracy"]]
+    clean = summary["accuracy"], summary["single_draw_accuracy"]
+    expected = [*clean, *summary["certified_accuracy"].values(), attacked["robust_accuracy"]]
     assert [row["Share"].value for row in results] == pytest.approx(expected)
-    share = results[2]["Share"]
+    share = results[3]["Share"]
     assert [share.low, share.high] == pytest.approx(summary["intervals"]["certified_accuracy"]["0.5"])
 
 

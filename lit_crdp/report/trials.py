@@ -1,0 +1,59 @@
+"""What the files of a sweep say."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from lit_crdp.report.effects import Objective, Parameter
+from lit_crdp.report.results import Results
+from lit_crdp.runs import SweepFolder
+
+
+class Sweep:
+    """A sweep's trials. `complete` has the best trial on the first objective first."""
+
+    def __init__(self, folder: SweepFolder) -> None:
+        self.folder, self.record = folder, folder.record
+        self.objectives = [Objective.of(objective) for objective in self.record["objectives"]]
+        self.labels = {key: _short(key) for key in self.record["parameters"]}
+        scores = [objective.column for objective in self.objectives]
+        trials = folder.trials
+        self.trials = trials.reindex(columns=list(dict.fromkeys([*trials, *self.labels, *scores, "reason"])))
+        self.complete = self.trials[self.trials["state"] == "COMPLETE"].sort_values(
+            scores, ascending=[not objective.maximize for objective in self.objectives], kind="stable"
+        )
+        self.chosen: list[dict[str, Any]] = self.record.get("chosen") or []
+
+    def parameters(self) -> list[Parameter]:
+        return [
+            Parameter(self.labels[key], self.complete[key], "choices" in space, space.get("log", False))
+            for key, space in self.record["parameters"].items()
+        ]
+
+    def settings_of(self, trial: Mapping[Any, Any]) -> dict[str, Any]:
+        return {label: None if pd.isna(trial[key]) else trial[key] for key, label in self.labels.items()}
+
+    def rows(self, trials: pd.DataFrame) -> list[dict[str, Any]]:
+        rows = []
+        for trial in trials.to_dict("records"):
+            row = {"Trial": str(trial["number"]), **self.settings_of(trial)}
+            for objective in self.objectives:
+                row[objective.label] = objective.cell(trial[objective.column])
+                row[f"{objective.label}, spread"] = objective.cell(trial.get(f"{objective.column}_spread"))
+            rows.append(row)
+        return rows
+
+    def chosen_runs(self) -> list[Results]:
+        """The model of each chosen trial's first seed. Trials may share one."""
+        numbers: dict[str, list[str]] = {}
+        for trial in self.chosen:
+            numbers.setdefault(trial["runs"][0], []).append(str(trial["number"]))
+        return [Results(self.folder.run(run), f"trial {', '.join(its)}") for run, its in numbers.items()]
+
+
+def _short(key: str) -> str:
+    parts = [part for part in key.split(".") if part != "init_args"]
+    return ".".join(
+        parts[1:] if parts[0] in ("model", "certification") and parts[1:] != ["class_path"] else parts
+    )
