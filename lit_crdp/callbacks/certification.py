@@ -86,7 +86,9 @@ class FullCertification(GroupedEvaluation):
         record, settings = self.evaluation.path / "groups" / "precision.json", self._settings
         if record.exists():
             settings = replace(settings, precision=read_json(record)["precision"])
-        self._certifier = Certifier(classifier, example, settings, self.evaluation.settings["seed"])
+        self._certifier = Certifier(
+            classifier, example, settings, self.evaluation.settings["seed"], len(self.images)
+        )
         write_json(record, {"precision": self._certifier.sampler.precision})
 
     def score(self, group: Group) -> dict[str, Tensor]:

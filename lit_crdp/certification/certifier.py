@@ -18,6 +18,8 @@ from lit_crdp.errors import UserError
 from lit_crdp.execution import device_of, evaluating, seeded
 from lit_crdp.threat import PIXELS, Box, check_inputs
 
+_USUAL_SAVING = 20  # of early stopping
+
 
 def group_size(device: torch.device) -> int:
     """Images that share a random stream. Groups are the unit of saving and of sharding."""
@@ -30,15 +32,18 @@ def check_certifiable(model: nn.Module, example: Tensor, settings: Certification
 
 
 class Certifier:
-    """Certifies groups of images for a model with the weights that it has now."""
+    """Certifies groups of images, `images` in all, for a model with the weights that it has now."""
 
-    def __init__(self, model: nn.Module, example: Tensor, settings: Certification, seed: int) -> None:
-        self.model, self.settings, self.seed = model, settings, seed
+    def __init__(
+        self, model: nn.Module, example: Tensor, settings: Certification, seed: int, images: int
+    ) -> None:
+        self.model, self.settings, self.seed = cast(Classifier, model), settings, seed
         self.device = device_of(model, example)
         example = example[: group_size(torch.device("cpu"))].to(self.device)
         with torch.no_grad(), evaluating(model), seeded(self.device, seed, "prepare"):
             self.rule = check_certifiable(model, example, settings)
-            self.sampler = Sampler(cast(Classifier, model), example, settings)
+            passes = images * settings.samples / (_USUAL_SAVING if settings.stops_early else 1)
+            self.sampler = Sampler(self.model, example, settings, passes)
         self.classes = self.sampler.classes - abstains(model)
         self.basis = Basis(
             self.rule.guarantee,
@@ -54,7 +59,7 @@ class Certifier:
     ) -> Draws:
         settings, everyone, decided = self.settings, np.arange(len(images)), None
         with evaluating(self.model):
-            count = partial(self.sampler.count, self.sampler.prepare(images.to(self.device)))
+            count = partial(self.sampler.count, self.model.prepare(images.to(self.device)))
             with seeded(self.device, self.seed, "select", group):
                 single_draw = torch.from_numpy(count(everyone, 1)).argmax(1)
                 selection = torch.from_numpy(selection_counts(count, len(images), settings))
@@ -91,7 +96,7 @@ def certify(
     labels = None if labels is None else torch.as_tensor(labels).cpu()
     check_inputs(images, labels, box)
     seed = int(torch.randint(2**62, ())) if seed is None else seed
-    certifier = Certifier(model, images, certification, seed)
+    certifier = Certifier(model, images, certification, seed, len(images))
     if labels is not None and not 0 <= labels.min() <= labels.max() < certifier.classes:
         raise UserError(f"Labels must lie between 0 and {certifier.classes - 1}, the network's classes.")
     groups = images.split(group_size(certifier.device))

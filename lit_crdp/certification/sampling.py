@@ -1,6 +1,7 @@
 """Count a classifier's answers over many draws, in full batches and in constant memory."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from lit_crdp.execution import FastModel, batch_rows
 from lit_crdp.voting import sample_labels
 
 Prepared = tuple[Tensor, ...]
+_BATCHES_THAT_REPAY_COMPILING = 4000
 
 
 class _Draw(nn.Module):
@@ -28,11 +30,12 @@ class _Draw(nn.Module):
 
 
 class Sampler:
-    """Draws from a classifier in evaluation mode, without gradients."""
+    """Draws from a classifier in evaluation mode, without gradients. `passes` is about how many."""
 
-    def __init__(self, classifier: Classifier, example: Tensor, settings: Certification) -> None:
-        self._classifier, self._soft = classifier, settings.scores == "soft"
-        prepared = self.prepare(example)
+    def __init__(
+        self, classifier: Classifier, example: Tensor, settings: Certification, passes: float
+    ) -> None:
+        self._soft, prepared = settings.scores == "soft", classifier.prepare(example)
         logits = classifier.draw(*(part[:1] for part in prepared))
         if logits.ndim != 2 or logits.shape[1] < 2:
             raise UserError(f"The network must give a logit for each class, not shape {tuple(logits.shape)}.")
@@ -40,11 +43,10 @@ class Sampler:
         self._fast = FastModel(_Draw(classifier), *prepared, precision=settings.precision, gradients=False)
         self._rows = settings.batch_size or batch_rows(self._fast, *prepared)
         self.precision = self._fast.precision
-
-    def prepare(self, images: Tensor) -> Prepared:
-        # cuDNN would round the first layer's input to TF32, which no sensitivity bound covers.
-        with torch.backends.cudnn.flags(enabled=False):
-            return self._classifier.prepare(images)
+        if example.is_cuda and passes >= _BATCHES_THAT_REPAY_COMPILING * self._rows:
+            first = torch.zeros(self._rows, dtype=torch.long, device=example.device)
+            with suppress(torch.OutOfMemoryError):  # counting will find a batch that fits
+                self._fast.compile_for(*(part[first] for part in prepared))
 
     def count(
         self,

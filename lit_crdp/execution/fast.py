@@ -1,6 +1,7 @@
 """Run any network with reduced precision and channels-last weights, without changing it."""
 
-from collections.abc import Callable, Hashable
+import logging
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from weakref import WeakKeyDictionary
@@ -9,9 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from lit_crdp.errors import check_choice
+from lit_crdp.execution.fusion import fusions
 from lit_crdp.execution.graphs import Outputs, Replayer
 from lit_crdp.execution.state import evaluating, seeded, substituted
 
+log = logging.getLogger(__name__)
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 _FEWEST_WEIGHTS_WORTH_TUNING = 20_000
 _PROBE_ROWS = 16
@@ -27,19 +30,24 @@ def native_precision(device: torch.device, gradients: bool = True) -> str:
     return "bfloat16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
 
 
+def _call(model: nn.Module, *inputs: Tensor) -> Tensor:
+    return model(*inputs)
+
+
 @dataclass
 class _Tuning:
     """Copies of a model's convolution and linear weights, in the form that runs fastest."""
 
     precision: str
     weights: dict[Tensor, Tensor]
+    fused: dict[nn.Module, nn.Module] = field(default_factory=dict)
     replayer: Replayer = field(default_factory=Replayer)
 
-    def run(self, model: nn.Module, *inputs: Tensor) -> Tensor:
+    def run(self, model: nn.Module, *inputs: Tensor, call: Callable[..., Tensor] = _call) -> Tensor:
         reduced = self.precision != "float32"
         autocast = torch.autocast(inputs[0].device.type, getattr(torch, self.precision), enabled=reduced)
-        with autocast, substituted(model, self.weights):
-            logits = model(*inputs)
+        with autocast, substituted(model, {**self.weights, **self.fused}):
+            logits = call(model, *inputs)
         return logits.float() if reduced else logits
 
 
@@ -68,9 +76,21 @@ class FastModel:
             with torch.no_grad():
                 torch._foreach_copy_(list(tuning.weights.values()), list(tuning.weights))
         self.model, self.precision, self._tuning = model, tuning.precision, tuning
+        self._compiled: dict[int, Callable[..., Tensor]] = {}
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        return self.run(self.model, *inputs)
+        return self._tuning.run(self.model, *inputs, call=self._compiled.get(len(inputs[0]), _call))
+
+    def compile_for(self, *batch: Tensor) -> None:
+        """Compile batches of this size, which takes tens of seconds. A model that cannot be runs as before."""
+        # The noise still comes from torch's own generators, whose distributions the certificates assume.
+        compiled = torch.compile(_call, dynamic=False, options={"fallback_random": True})
+        try:
+            self._tuning.run(self.model, *batch, call=compiled)
+        except Exception as error:  # the compiler raises many types, also where the machine lacks a toolchain
+            log.info("Running without torch.compile (%s).", type(error).__name__)
+        else:
+            self._compiled[len(batch[0])] = compiled
 
     def run(self, part: nn.Module, *inputs: Tensor) -> Tensor:
         """The logits of one of the model's submodules, such as a member of an ensemble."""
@@ -119,15 +139,24 @@ def _tune(model: nn.Module, example: list[Tensor], precision: str, gradients: bo
     exact = probe(plain)
     tolerance = _MOST_ROUNDING * (exact.amax(-1) - exact.amin(-1)).mean()
     for candidate in [native_precision(device, gradients), "float32"] if automatic else [precision]:
-        for layout in (torch.channels_last, torch.contiguous_format):
-            tuning = _Tuning(candidate, _converted_weights(model, candidate, layout))
+        for tuning in _tunings(model, candidate, device):
             try:
                 logits = probe(tuning)
             except RuntimeError:  # such as `view` on a channels-last tensor
                 continue
-            if not automatic or (logits - exact).abs().max() <= tolerance:
+            if not (automatic or tuning.fused) or (logits - exact).abs().max() <= tolerance:
                 return tuning
     return plain
+
+
+def _tunings(model: nn.Module, precision: str, device: torch.device) -> Iterator[_Tuning]:
+    """The ways to run in one precision, fastest first."""
+    weights = _converted_weights(model, precision, torch.channels_last)
+    reduced = {weight for weight, copy in weights.items() if copy.dtype != torch.float32}
+    if device.type == "cuda" and (fused := fusions(model, reduced)):
+        yield _Tuning(precision, weights, fused)
+    yield _Tuning(precision, weights)
+    yield _Tuning(precision, _converted_weights(model, precision, torch.contiguous_format))
 
 
 def _converted_weights(model: nn.Module, precision: str, layout: torch.memory_format) -> dict[Tensor, Tensor]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import blake2b
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,24 +28,25 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def substituted(model: nn.Module, substitutes: Mapping[Tensor, Tensor]) -> Iterator[None]:
-    """Run the model with other tensors in place of some of its parameters.
+def substituted(model: nn.Module, substitutes: Mapping[Any, Any]) -> Iterator[None]:
+    """Run the model with other tensors or modules in place of some of its parameters or submodules.
 
-    torch's functional_call does the same, but leaves its substitutes in a module that is used twice.
+    torch's functional_call does the first, but leaves its substitutes in a module that is used twice.
     """
-    places = [
-        (module, name, weight)
+    places: list[tuple[dict[str, Any], str, Any]] = [
+        (registry, name, part)
         for module in model.modules()
-        for name, weight in module._parameters.items()
-        if weight in substitutes
+        for registry in (module._parameters, module._modules)
+        for name, part in registry.items()
+        if part in substitutes
     ]
     try:
-        for module, name, weight in places:
-            module._parameters[name] = substitutes[weight]  # type: ignore[assignment]
+        for registry, name, part in places:
+            registry[name] = substitutes[part]
         yield
     finally:
-        for module, name, weight in places:
-            module._parameters[name] = weight
+        for registry, name, part in places:
+            registry[name] = part
 
 
 def derive_seed(*keys: int | str) -> int:

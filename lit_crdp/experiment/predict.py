@@ -31,7 +31,7 @@ def predict(run: Run, paths: Sequence[Path], settings: Certification, seed: int)
     images = torch.stack([read_image(path, tuple(training["input_shape"])) for path in paths])
     groups, norm = images.split(group_size(run.device)), None
     if has_input_noise(classifier):
-        certifier = Certifier(classifier, images, _in_the_runs_precision(run, settings), seed)
+        certifier = Certifier(classifier, images, _in_the_runs_precision(run, settings), seed, len(images))
         with progress_bar("Certifying", len(paths)) as advance:
             draws = Draws.joined(
                 [certifier.draw(group, number, advance) for number, group in enumerate(groups)]
