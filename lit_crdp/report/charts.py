@@ -66,7 +66,7 @@ def _colour(place: int | None) -> str:
     return GREY if place is None else PALETTE[place % len(PALETTE)]
 
 
-def _percent(share: float, _: int) -> str:
+def _percent(share: float, _: float) -> str:
     return f"{round(100 * share, 6):zg}%"
 
 

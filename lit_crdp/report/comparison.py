@@ -38,9 +38,6 @@ class Contest:
     data: Data
     entries: list[tuple[str, Measure]]
 
-    def against_best(self, measure: Measure) -> tuple[Percent | None, int]:
-        return paired_difference(measure.outcomes, self.entries[0][1].outcomes)
-
 
 def _contests(runs: Sequence[Results]) -> list[Contest]:
     radii: dict[Claim, set[float]] = defaultdict(set)
@@ -104,13 +101,18 @@ def _tables(runs: Sequence[Results], contests: Sequence[Contest], names: dict[Da
         shares = [(contest.name, {run: m.share for run, m in contest.entries}) for contest in its_contests]
         rows = [{"Measure": name} | {run.name: found.get(run.name) for run in runs} for name, found in shares]
         yield Table(f"Results on {names[data]}", rows)
-    rows = [
-        {"Measure": contest.name, "Data": names[contest.data] if len(names) > 1 else None}
-        | {"Run": run, "Best run": contest.entries[0][0]}
-        | dict(zip(("Difference", "Shared images"), contest.against_best(measure), strict=True))
-        for contest in contests
-        for run, measure in contest.entries[1:]
-    ]
+
+
+def _paired(contests: Sequence[Contest], names: dict[Data, str]) -> Iterator[Table]:
+    rows = []
+    for contest in contests:
+        (leader, best), *others = contest.entries
+        for run, measure in others:
+            difference, images = paired_difference(measure.outcomes, best.outcomes)
+            row = {"Measure": contest.name, "Data": names[contest.data] if len(names) > 1 else None}
+            rows.append(
+                {**row, "Run": run, "Best run": leader, "Difference": difference, "Shared images": images}
+            )
     if rows:
         note = (
             "In points, on the images that both runs met. An interval that holds zero shows no difference. "
@@ -159,7 +161,7 @@ def describe_comparison(runs: Sequence[Results], logs: Mapping[str, Certified] =
         [*(verdict or [Text("No two of these runs share a measure.", warning=True)]), *_caveats(runs)],
         highlights,
         [
-            Section("Robustness", [*plots, *_tables(runs, contests, names)]),
+            Section("Robustness", [*plots, *_tables(runs, contests, names), *_paired(contests, names)]),
             Section("Settings", [_differences(runs)]),
             training_section(runs),
         ],

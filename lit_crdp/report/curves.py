@@ -123,7 +123,7 @@ def radius_plots(
     full = [entry for entry in attacks if entry.result.is_full]
     threats = grouped(full, lambda entry: (entry.result.data, entry.result.summary["norm"]))
     claims = grouped(curves, lambda entry: entry.result.claim)
-    first_colour = 1 + max((entry.colour for entry in [*curves, *attacks]), default=-1)
+    first_colour = 1 + max((entry.colour for entries in (curves, attacks) for entry in entries), default=-1)
     outside = [
         Entry(f"{name} (outside log, {BOUNDS[log.claim.bound]} bound)", log, colour)
         for colour, (name, log) in enumerate(logs.items(), first_colour)

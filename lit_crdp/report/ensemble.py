@@ -28,7 +28,8 @@ def _threat(summary: dict[str, Any]) -> str:
 
 
 def _margin(summary: dict[str, Any]) -> Percent:
-    return Percent(*(summary["verdict"][key] for key in ("margin", "low", "high")), difference=True)
+    verdict = summary["verdict"]
+    return Percent(verdict["margin"], verdict["low"], verdict["high"], difference=True)
 
 
 def ensemble_verdict(run: Results) -> Iterator[Text]:

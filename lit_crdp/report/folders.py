@@ -63,13 +63,14 @@ def _describe(folders: dict[Path, str], baselines: dict[Path, str], norm: str) -
     runs = []
     for path, name in folders.items():
         if name in sweeps:  # among other folders, its best model stands for it
-            runs += [Results(best.folder, name) for best in Sweep(sweeps[name]).chosen_runs()[:1]]
+            sweep = Sweep(sweeps[name])
+            runs += [sweep.results_of(best, name) for best in sweep.chosen[:1]]
         else:
             runs.append(Results(RunFolder(path), name))
     known = [certified for run in runs for certified in run.certified]
     logs = {name: read_log(path, norm, known) for path, name in baselines.items()}
     if len(folders) == 1:
-        return describe_sweep(*sweeps.values(), logs=logs) if sweeps else describe_run(runs[0], logs)
+        return describe_sweep(next(iter(sweeps.values())), logs) if sweeps else describe_run(runs[0], logs)
     report = describe_comparison(runs, logs)
     for name, folder in sweeps.items():
         part = describe_sweep(folder)

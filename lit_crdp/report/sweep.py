@@ -17,13 +17,13 @@ from lit_crdp.report.content import (
     Text,
 )
 from lit_crdp.report.curves import Entry, radius_plots
-from lit_crdp.report.effects import Objective, effects, importances, parallel
+from lit_crdp.report.effects import effects, importances, parallel
 from lit_crdp.report.measures import Certified
 from lit_crdp.report.tables import shown
 from lit_crdp.report.trials import Sweep
 from lit_crdp.runs import SweepFolder
 
-BEST_TRIALS, MOST_CURVES = 10, 6
+BEST_TRIALS = 10
 STATES = {
     "COMPLETE": "complete",
     "PRUNED": "pruned",
@@ -53,7 +53,10 @@ def describe_sweep(folder: SweepFolder, logs: Mapping[str, Certified] = {}) -> R
         ]
     sections += [Section("Failures", list(_failures(sweep))), Section("All trials", list(_all_trials(sweep)))]
     highlights = [*_highlights(sweep), Highlight("Trials", f"{len(sweep.trials):,}", counts)]
-    runs, tracked = [run.folder for run in sweep.chosen_runs()], sorted(folder.path.glob("trials/*"))
+    runs, tracked = (
+        [folder.run(name) for name in sorted({one["runs"][0] for one in sweep.chosen})],
+        sorted(folder.path.glob("trials/*")),
+    )
     return Report(sweep.record["name"], subtitle, [_verdict(sweep)], highlights, sections, runs, tracked)
 
 
@@ -61,19 +64,15 @@ def _logged(chart: Parallel, sweep: Sweep) -> Parallel:
     """A sweep file may leave out `init_args`, which the logged config has."""
 
     def path(key: str) -> str:
-        node, parts = sweep.record["base"], []
+        node, parts = sweep.record["base"], list[str]()
         for part in key.split("."):
-            if part not in node and "init_args" in node:
-                node, parts = node["init_args"], [*parts, "init_args"]
-            node, parts = node.get(part) if isinstance(node.get(part), dict) else {}, [*parts, part]
+            for step in ["init_args", part] if part not in node and "init_args" in node else [part]:
+                node = node[step] if isinstance(node.get(step), dict) else {}
+                parts.append(step)
         return ".".join(parts)
 
     summary_keys = [objective.column.replace(".", "_") for objective in sweep.objectives]
     return replace(chart, config_keys=list(map(path, sweep.labels)), summary_keys=summary_keys)
-
-
-def _figure(objective: Objective, value: float | None) -> str:
-    return shown(objective.cell(value)) or "unknown"
 
 
 def _verdict(sweep: Sweep) -> Text:
@@ -83,46 +82,39 @@ def _verdict(sweep: Sweep) -> Text:
         return Text(
             "This sweep has not finished: its figures are from validation images alone.", warning=True
         )
-    best, first = sweep.chosen[0], sweep.objectives[0]
-    trial = sweep.trials.set_index("number").loc[best["number"]]
-    settings = [
-        f"{key} {shown(value)}" for key, value in sweep.settings_of(trial).items() if value is not None
-    ]
-    front = len(sweep.record["front"])
-    others = f" It is one of {front} trials on the Pareto front." * (len(sweep.objectives) > 1 and front > 1)
-    return Text(
-        f"Trial {best['number']} did best on validation images, with {', '.join(settings)}. {first.label} on "
-        f"the test images is {_figure(first, best['test'].get(first.column))}.{others}"
-    )
+    best, first, front = sweep.chosen[0], sweep.objectives[0], len(sweep.record["front"])
+    settings = sweep.settings_of(sweep.row_of(best))
+    listed = ", ".join(f"{key} {shown(value)}" for key, value in settings.items() if value is not None)
+    opening = f"Trial {best['number']} did best on validation images, with {listed}."
+    if (tested := sweep.tested(best, first)) is None:
+        return Text(f"{opening} It collapsed on the test images.", warning=True)
+    others = f" It is one of {front} trials on the Pareto front." * (front > 1)
+    return Text(f"{opening} {first.label} on the test images is {shown(tested)}.{others}")
 
 
 def _highlights(sweep: Sweep) -> Iterator[Highlight]:
     for best in sweep.chosen[:1]:
-        for objective in sweep.objectives:
-            test, validation = (
-                _figure(objective, best[key].get(objective.column)) for key in ("test", "validation")
-            )
-            yield Highlight(objective.label, test, f"on test images; {validation} on validation")
+        for one in sweep.objectives:
+            test, validation = (shown(one.cell(best[key].get(one.column))) for key in ("test", "validation"))
+            yield Highlight(one.label, test or "None", f"on test images; {validation} on validation")
 
 
 def _chosen(sweep: Sweep, logs: Mapping[str, Certified]) -> Iterator[Block]:
     if not sweep.chosen:
         return
-    trials, rows = sweep.trials.set_index("number"), []
-    for trial in sweep.chosen:
-        row = {"Trial": str(trial["number"]), **sweep.settings_of(trials.loc[trial["number"]])}
+    rows, curves = [], []
+    for colour, trial in enumerate(sweep.chosen):
+        row = {"Trial": str(trial["number"]), **sweep.settings_of(sweep.row_of(trial))}
         for one in sweep.objectives:
-            row[one.label] = one.cell(trial["test"].get(one.column))
-            row[f"{one.label}, spread"] = one.cell((trial.get("test_spread") or {}).get(one.column))
+            row[one.label] = sweep.tested(trial, one)
+            row[f"{one.label}, spread"] = one.cell(trial["test_spread"].get(one.column))
         rows.append(row | {"Config": trial["config"]})
-    yield Table("Chosen trials on the test images", rows, "Chosen on validation images, then tested once.")
-    tested = [
-        (run, one) for run in sweep.chosen_runs() for one in run.certified if one.claim.data.split == "test"
-    ]
-    curves = [
-        Entry(f"Model of {run.name} ({certified.detail})", certified, colour)
-        for colour, (run, certified) in enumerate(tested[:MOST_CURVES])
-    ]
+        run = sweep.results_of(trial, f"Trial {trial['number']}")
+        tested = [certified for certified in run.certified if certified.claim.data.split == "test"]
+        curves += [Entry(f"{run.name} ({certified.detail})", certified, colour) for certified in tested[:1]]
+    seeds = " Figures are means over seeds, with their standard deviation; curves are of the first seed."
+    note = "Chosen on validation images, then tested once." + seeds * (len(sweep.record["seeds"]) > 1)
+    yield Table("Chosen trials on the test images", rows, note)
     yield from radius_plots(curves, logs=logs, envelope=True)
     yield Text("To train the best model again, from the folder that holds the sweep:")
     config = f"./{sweep.folder.path.resolve().name}/{sweep.folder.best_path.name}"
@@ -142,16 +134,13 @@ def _fronts(sweep: Sweep) -> Iterator[Plot]:
         ]
         yield Plot("Progress on validation images", "Trial", first.label, series, percent=first.is_share)
     on_front = trials["number"].isin(sweep.record.get("front") or [])
+    rest, front = trials[~on_front], trials[on_front]
     for other in others:
         series = [
-            Series(label, part[other.column], part[first.column], style, colour)
-            for label, part, style, colour in (
-                ("Other trials", trials[~on_front], "cloud", None),
-                ("Pareto front", trials[on_front], "points", 1),
-            )
-            if len(part)
+            Series("Trials", rest[other.column], rest[first.column], "cloud", None),
+            Series("Pareto front", front[other.column], front[first.column], "points", 1),
         ]
-        title = "Pareto front on validation images"
+        title, series = "Pareto front on validation images", [one for one in series if len(one.x)]
         yield Plot(title, other.label, first.label, series, percent=first.is_share, percent_x=other.is_share)
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from lit_crdp.report.content import Percent
 from lit_crdp.report.effects import Objective, Parameter
 from lit_crdp.report.results import Results
 from lit_crdp.runs import SweepFolder
@@ -44,12 +46,26 @@ class Sweep:
             rows.append(row)
         return rows
 
-    def chosen_runs(self) -> list[Results]:
-        """The model of each chosen trial's first seed. Trials may share one."""
-        numbers: dict[str, list[str]] = {}
-        for trial in self.chosen:
-            numbers.setdefault(trial["runs"][0], []).append(str(trial["number"]))
-        return [Results(self.folder.run(run), f"trial {', '.join(its)}") for run, its in numbers.items()]
+    def row_of(self, chosen: Mapping[str, Any]) -> pd.Series:
+        return self.trials.set_index("number").loc[chosen["number"]]
+
+    def results_of(self, chosen: Mapping[str, Any], name: str) -> Results:
+        """The model of the trial's first seed. Trials share models, so the vote is the trial's own."""
+        run, row = Results(self.folder.run(chosen["runs"][0]), name), self.row_of(chosen)
+        for key in self.labels:
+            section, _, setting = key.partition(".")
+            if section == "certification" and setting:
+                run.config[section][setting] = None if pd.isna(row[key]) else np.asarray(row[key]).item()
+        return run
+
+    def tested(self, chosen: Mapping[str, Any], objective: Objective) -> Percent | float | None:
+        """A chosen trial's test figure, with an interval where it is a share of a known number of images."""
+        cell = objective.cell(chosen["test"].get(objective.column))
+        summaries = [one.summary for one in self.folder.run(chosen["runs"][0]).evaluations()]
+        images = {summary["images"] for summary in summaries if summary["split"] == "test"}
+        if isinstance(cell, Percent) and len(images) == len(chosen["runs"]) == 1:
+            return Percent.of(cell.value, images.pop())
+        return cell
 
 
 def _short(key: str) -> str:

@@ -52,7 +52,7 @@ def _grid(charts: Iterable[Any], figure_keys: Iterator[str], runs: list[str], na
 def _native(chart: Plot | Parallel) -> Any:
     if isinstance(chart, Plot):
         return wr.LinePlot(x="epoch", y=list(chart.logged))
-    keys = [*map(wr.Config, chart.config_keys), *map(wr.SummaryMetric, chart.summary_keys)]
+    keys: list[Any] = [*map(wr.Config, chart.config_keys), *map(wr.SummaryMetric, chart.summary_keys)]
     columns = [
         wr.ParallelCoordinatesPlotColumn(key, axis.label) for key, axis in zip(keys, chart.axes, strict=True)
     ]

@@ -6,7 +6,7 @@ from scipy.stats import f_oneway
 from lit_crdp.report import describe, write_report
 from lit_crdp.report.content import Bars, Parallel, Plot
 from lit_crdp.report.effects import Parameter, explained_share
-from tests.report.folders import NAN, drawn, make_sweep, table, words
+from tests.report.folders import ALPHA, NAN, add_certificates, drawn, make_sweep, radius_plots, table, words
 
 
 @pytest.fixture(scope="module")
@@ -21,8 +21,19 @@ def report(sweep):
 
 def test_the_headline_is_the_test_figure_of_the_best_trial(sweep, report):
     best = sweep.trials["certified"].idxmax()
-    assert f"Trial {best} did best" in words(report) and "test images is 40.0%" in words(report)
+    assert f"Trial {best} did best" in words(report) and "test images is 40.0% (12.2 to 73.8)" in words(
+        report
+    )
     assert table(report, "Best trials")[0]["Trial"] == str(best)
+
+
+def test_a_chosen_trials_curve_is_that_of_its_own_vote(tmp_path):
+    sweep = make_sweep(tmp_path)
+    sweep.write_trials(sweep.trials.assign(**{ALPHA: 0.7}))
+    for alpha in (0.5, 0.7, 0.9):
+        add_certificates(sweep.run("model"), vote_threshold=alpha)
+    (curve,) = drawn(radius_plots(describe([tmp_path]))[0], "curve")
+    assert "vote threshold 0.7" in curve.label
 
 
 def test_importances_find_the_parameter_behind_each_objective(report):
