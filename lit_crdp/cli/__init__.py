@@ -12,7 +12,7 @@ from typing import NoReturn
 from lit_crdp import __version__
 from lit_crdp.errors import RunFailure, UserError, suggestion
 
-COMMANDS = ("fit", "certify", "attack", "analyze", "predict", "sweep", "report")
+COMMANDS = ("fit", "certify", "attack", "analyze", "predict", "sweep", "report", "reproduce")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 

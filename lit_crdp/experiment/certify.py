@@ -21,7 +21,7 @@ def evaluate_run(run: Run, split: str = "test") -> Evaluation:
     plan = run.setup.certification
     if has_input_noise(run.classifier):
         return certify_run(run, plan.full, split, plan.images)
-    images = run.images(split)
+    images = run.images(split, plan.images)
     settings = {"split": split, "images": len(images), "seed": run.setup.seed, "device": run.device.type}
     evaluation = run.folder.evaluation("accuracy", settings)
     run.evaluate(PlainAccuracy(evaluation, images, group_size(run.device)))

@@ -15,6 +15,7 @@ ROW_FILES = {
     "analysis": "analysis.csv",
     "attack": "attacks.csv",
     "certify": "certificates.csv",
+    "transfer": "transfer.csv",
 }
 
 

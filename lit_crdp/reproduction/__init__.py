@@ -1,0 +1,1 @@
+"""The CRDP paper's tables and figures, measured again in ordinary run folders."""
