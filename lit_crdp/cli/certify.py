@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--stop_early",
         type=options.truth,
         metavar="{true,false}",
-        help="false draws every sample, which gives a radius for each image and counts that can be read again",
+        help="false gives a radius for each image, and counts that can answer new questions",
     )
     options.add_certification(parser)
     add = parser.add_argument_group("adversarial inputs").add_argument

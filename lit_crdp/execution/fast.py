@@ -82,7 +82,7 @@ class FastModel:
         return self._tuning.run(self.model, *inputs, call=self._compiled.get(len(inputs[0]), _call))
 
     def compile_for(self, *batch: Tensor) -> None:
-        """Compile batches of this size, which takes tens of seconds. A model that cannot be runs as before."""
+        """Compile for batches of this size, which takes tens of seconds. If that fails, run as before."""
         # The noise still comes from torch's own generators, whose distributions the certificates assume.
         compiled = torch.compile(_call, dynamic=False, options={"fallback_random": True})
         try:

@@ -16,7 +16,7 @@ _ALIGNMENT = 8  # matrix units read rows of this many values
 
 
 class PooledConvolution(nn.Module):
-    """`MaxPool2d(2)` of a convolution: a patch one pixel wider than the kernel gives a whole pooling window."""
+    """`MaxPool2d(2)` of a convolution. A patch one pixel wider than the kernel gives a whole window."""
 
     def __init__(self, convolution: nn.Conv2d) -> None:
         super().__init__()

@@ -75,8 +75,8 @@ def check_not_collapsed(evaluation: Evaluation) -> None:
     summary = evaluation.summary
     if summary["collapsed"]:
         raise Collapsed(
-            f"The classifier collapsed: it gives one answer to next to all {summary['images']:,} {summary['split']} "
-            "images. Try less noise, a lower learning rate, a longer warm-up or a ramp."
+            f"The classifier collapsed: it gives one answer to next to all {summary['images']:,} "
+            f"{summary['split']} images. Try less noise, a lower learning rate, a longer warm-up or a ramp."
         )
 
 

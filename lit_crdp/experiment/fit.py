@@ -11,8 +11,9 @@ from lit_crdp.experiment.certify import check_not_collapsed, evaluate_run
 from lit_crdp.experiment.config import Config, instantiate
 from lit_crdp.experiment.examples import save_examples
 from lit_crdp.experiment.run import Run
+from lit_crdp.experiment.sameness import check_same_inputs, check_same_settings
 from lit_crdp.experiment.tracking import tracked
-from lit_crdp.experiment.training import check_same_settings, prepare, train
+from lit_crdp.experiment.training import prepare, train
 from lit_crdp.report import write_report
 from lit_crdp.runs import RunFolder, write_json
 
@@ -21,8 +22,11 @@ def fit(config: Config, run_dir: str | Path) -> dict[str, Any] | None:
     """Make, resume or just read the run of a resolved config. Returns its summary; None on further ranks."""
     folder = RunFolder(run_dir)
     check_same_settings(folder, config)
+    setup = instantiate(config)
+    if folder.trained:
+        check_same_inputs(folder, setup)
     if not folder.finished:
-        run = prepare(instantiate(config), folder)
+        run = prepare(setup, folder)
         if not run.is_main:
             train(run)
             evaluate_run(run)

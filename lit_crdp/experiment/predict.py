@@ -18,7 +18,7 @@ from lit_crdp.voting import ABSTAIN
 
 @dataclass(frozen=True)
 class Prediction:
-    """`answer` is a class name, or None for an abstention. The radius is about the image as the run reads it."""
+    """`answer` is a class name, or None for an abstention."""
 
     path: Path
     answer: str | None

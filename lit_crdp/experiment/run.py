@@ -41,8 +41,8 @@ class Run:
         """The run's data, read on first use."""
         if self.setup.data.fingerprint != self.folder.training["data_fingerprint"]:
             raise UserError(
-                f"The images in {self.setup.data.root} are not those that {self.folder.path} was trained with, "
-                "so its test images may not be unseen. If the data has moved, name its place with --data.root."
+                f"The images in {self.setup.data.root} are not those of {self.folder.path}, so it may have "
+                "trained on test images. If its data has moved, name the new place with --data.root."
             )
         return self.setup.data
 
@@ -114,7 +114,7 @@ def open_run(
 def load(path: str | Path, network: str | nn.Module | None = None) -> nn.Module:
     """The classifier of a run, or one that `analyze` saved in it, on the CPU and in evaluation mode."""
     if Path(path).is_file():
-        return _read_choice(Path(path)).build(load(Path(path).resolve().parents[2], network)).eval()
+        return _read_choice(Path(path)).build(load(Path(path).resolve().parent.parent.parent, network)).eval()
     return open_run(path, network).classifier
 
 

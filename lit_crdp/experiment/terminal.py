@@ -56,9 +56,11 @@ def _method(summary: Mapping[str, Any]) -> list[str]:
     if summary["norm"] is None:
         return []
     noise, threshold = summary["noise"], summary["vote_threshold"]
+    vote = "" if threshold is None else f", vote threshold {threshold:g}"
+    cap = "up to " if summary["stopped_early"] else ""
     return [
         f"{noise['kind'].capitalize()} noise of scale {noise['scale']:.4g}, "
-        f"{'up to ' if summary['stopped_early'] else ''}{summary['samples']:,} samples in {summary['precision']}, "
-        f"{summary['bound']} bound{'' if threshold is None else f', vote threshold {threshold:g}'}. "
+        f"{cap}{summary['samples']:,} samples in {summary['precision']}, "
+        f"{summary['bound']} bound{vote}. "
         f"Each certificate is wrong with probability at most {summary['failure_probability']:g}."
     ]

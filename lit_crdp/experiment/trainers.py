@@ -1,9 +1,13 @@
 """Lightning Trainers, set up so that attacks work, no image is repeated and no checkpoint is half written."""
 
 import logging
+import os
+import time
 import warnings
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from functools import cache
+from threading import Thread
 from typing import Any
 
 from lightning import Callback, Trainer
@@ -52,9 +56,25 @@ def new_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = (),
         if settings.get("precision") is None and native_precision(probe.strategy.root_device) == "bfloat16":
             settings["precision"] = "bf16-mixed"
         callbacks = [*_as_list(settings.get("callbacks")), *callbacks]
-        return Trainer(**{**settings, "plugins": plugins, "callbacks": callbacks})
+        trainer = Trainer(**{**settings, "plugins": plugins, "callbacks": callbacks})
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"trainer: {' '.join(str(error).split())}") from error
+    if trainer.local_rank > 0:
+        _exit_with_parent()
+    return trainer
+
+
+@cache
+def _exit_with_parent() -> None:
+    """Once the first rank is killed, the others would keep their devices and wait for it."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    Thread(target=watch, daemon=True).start()
 
 
 def _as_list(value: Any) -> list[Any]:

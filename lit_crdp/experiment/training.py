@@ -13,24 +13,15 @@ from lit_crdp.certification import certify
 from lit_crdp.classifiers import has_input_noise
 from lit_crdp.errors import UserError
 from lit_crdp.execution import prefer_channels_last
-from lit_crdp.experiment.config import Config, Setup, identity
+from lit_crdp.experiment.config import Setup
 from lit_crdp.experiment.run import Run, restore_best
+from lit_crdp.experiment.sameness import check_same_inputs, record_inputs
 from lit_crdp.experiment.trainers import HARDWARE, new_trainer
-from lit_crdp.runs import RunFolder, read_json, write_json
+from lit_crdp.runs import RunFolder, write_json
 
 log = logging.getLogger(__name__)
 Row = dict[str, float]
 _ALWAYS_LOGGED = ["val_loss", "val_single_draw_accuracy"]
-
-
-def check_same_settings(folder: RunFolder, config: Config) -> None:
-    """A folder belongs to one config. Settings that only one of the two knows come from another release."""
-    if folder.config_path.exists():
-        stored, asked = identity(folder.config), identity(config)
-        for key in (key for key in asked if stored.get(key, asked[key]) != asked[key]):
-            raise UserError(
-                f"{folder.path} holds a run with {key} = {stored[key]}, not {asked[key]}. Choose another --run_dir."
-            )
 
 
 def prepare(setup: Setup, folder: RunFolder) -> Run:
@@ -45,11 +36,10 @@ def prepare(setup: Setup, folder: RunFolder) -> Run:
     data.seed = setup.seed
     torch.manual_seed(setup.seed)
     defense.build(data.input_shape, len(data.class_names), pretrained=not folder.trained)
+    example, _ = data.split("test").batch(slice(2))
     if has_input_noise(defense.classifier):
-        example, _ = data.split("test").batch(slice(2))
         trial = replace(setup.certification.full, samples=1)
         certify(defense.classifier, example, seed=0, **vars(trial))
-    data.split("test")
     setup.selection.check_monitor(logged_figures(setup))
     return Run(folder, setup, {key: setup.trainer[key] for key in HARDWARE})
 
@@ -62,7 +52,7 @@ def logged_figures(setup: Setup) -> list[str]:
 def train(
     run: Run, callbacks: Sequence[Callback] = (), on_epoch: Callable[[Row], None] = lambda row: None
 ) -> None:
-    """Leave a prepared run trained, with its best weights loaded. The caller has locked and claimed its folder."""
+    """Leave a prepared run trained, with its best weights loaded. Lock and claim its folder first."""
     if not run.folder.trained:
         _fit(run, callbacks, on_epoch)
     restore_best(run.folder, run.setup)
@@ -82,7 +72,7 @@ def _fit(run: Run, callbacks: Sequence[Callback], on_epoch: Callable[[Row], None
         setup.trainer, [*_quick_pass(setup), checkpoints, *progress, *callbacks], defense.stages
     )
     resuming = folder.last_checkpoint.exists()
-    _check_same_data(run)
+    (check_same_inputs if resuming else record_inputs)(folder, setup)
     if trainer.max_epochs:
         prefer_channels_last(defense.classifier, data.split("validation").batch(slice(2))[0])
         trainer.fit(
@@ -106,15 +96,6 @@ def _fit(run: Run, callbacks: Sequence[Callback], on_epoch: Callable[[Row], None
         }
         write_json(folder.training_path, record)
     trainer.strategy.barrier()
-
-
-def _check_same_data(run: Run) -> None:
-    """Images that changed between an interruption and its resumption could move from one split to another."""
-    record, fingerprint = run.folder.last_checkpoint.with_name("data.json"), run.setup.data.fingerprint
-    if not run.folder.last_checkpoint.exists():
-        write_json(record, {"fingerprint": fingerprint})
-    elif read_json(record)["fingerprint"] != fingerprint:
-        raise UserError(f"The images have changed since {run.folder.path} began. Choose another --run_dir.")
 
 
 def _quick_pass(setup: Setup) -> list[QuickCertification]:

@@ -25,6 +25,7 @@ class RunFolder:
         self.metrics_path = self.path / "metrics.csv"
         self.last_checkpoint = self.path / "checkpoints" / "last.ckpt"
         self.best_checkpoint = self.path / "checkpoints" / "best.ckpt"
+        self.inputs_path = self.path / "inputs.json"
         self.training_path = self.path / "training.json"
         self.summary_path = self.path / "summary.json"
         self.report_path = self.path / "report.html"

@@ -145,6 +145,9 @@ def test_an_existing_model_becomes_a_run_without_training(tiny_run, tmp_path, ca
     weights = tmp_path / "weights.pt"
     torch.save(load(tiny_run, tiny.NETWORK).network.state_dict(), weights)
     tiny.fit(tmp_path / "given", model__weights=weights, trainer__max_epochs=0)
+    torch.save(tiny.Perceptron().state_dict(), weights)
+    assert main(tiny.fit_arguments(tmp_path / "given", model__weights=weights, trainer__max_epochs=0)) == 2
+    assert "weights have changed" in capsys.readouterr().err
     weights.unlink()
     assert rows_of(tmp_path / "given").equals(rows_of(tiny_run))
     assert (
