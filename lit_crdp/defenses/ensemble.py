@@ -9,13 +9,12 @@ from torch import Tensor, nn
 
 from lit_crdp.classifiers import Committee, Noisy, combine
 from lit_crdp.defenses.base import Defense, Learner, make_network
-from lit_crdp.defenses.members import Member, member_of_run
+from lit_crdp.defenses.members import Member, load_member, members_of_run, new_ratios
 from lit_crdp.defenses.single import with_default_clamp
 from lit_crdp.errors import UserError, check_count
 from lit_crdp.noise import Noise
 from lit_crdp.voting import decide
 
-PAPER_RATIOS = (1.0, 1.0, 0.5, 0.3, 0.0)
 MOST_MEMBERS = 64
 
 
@@ -52,11 +51,10 @@ class Ensemble(Defense):
         **kwargs: Any,
     ) -> None:
         super().__init__(adversarial_ratio=0.0, **kwargs)
-        ratios = PAPER_RATIOS if adversarial_ratios is None and not (runs or members) else adversarial_ratios
         self.members = [
             *(members or []),
-            *(member_of_run(run, *self._network) for run in runs or []),
-            *(Member(ratio) for ratio in ratios or []),
+            *(member for run in runs or [] for member in members_of_run(run, *self._network)),
+            *(Member(ratio) for ratio in new_ratios(adversarial_ratios, bool(runs or members))),
         ]
         check_count("The number of members", len(self.members), at_most=MOST_MEMBERS)
         self._vote = member_weights, vote, member_threshold, positive_class
@@ -123,12 +121,13 @@ class Ensemble(Defense):
     ) -> nn.Module:
         arguments, weights = member.network_args, member.weights
         if member.network is None:
-            arguments, weights = (
-                self.network_args if arguments is None else arguments,
-                weights or self.weights,
-            )
+            arguments = self.network_args if arguments is None else arguments
+            weights = weights or self.weights
         source = member.network or deepcopy(*self._network)  # a module may stand in for a name
-        network = make_network(source, arguments, weights, input_shape, classes, pretrained)
+        whole_file = pretrained and member.position is None
+        network = make_network(source, arguments, weights, input_shape, classes, whole_file)
+        if pretrained and weights is not None and member.position is not None:
+            load_member(network, weights, member.position)
         return network.requires_grad_(False) if member.adversarial_ratio is None else network
 
 

@@ -1,16 +1,20 @@
 """What a member of an ensemble is made from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from lit_crdp.defenses.single import with_default_clamp
 from lit_crdp.errors import UserError, check_choice, check_number
 from lit_crdp.networks import NETWORKS, is_built_in
+from lit_crdp.networks.weights import load_state, read_state
 from lit_crdp.noise import Noise
 from lit_crdp.runs import RunFolder
 
-_SINGLE_DEFENSES = ("Standard", "Adversarial", "CRDP")
+PAPER_RATIOS = (1.0, 1.0, 0.5, 0.3, 0.0)
 
 
 @dataclass
@@ -23,6 +27,7 @@ class Member:
             so that whoever opens the run has named all the code that it imports.
         network_args: Keyword arguments for the network. Null takes the ensemble's, with its network.
         weights: A file of weights to start from.
+        position: Which member to take, where `weights` is the checkpoint of an ensemble.
         noise: Its own noise, unless the ensemble has one.
     """
 
@@ -30,6 +35,7 @@ class Member:
     network: str | None = None
     network_args: dict[str, bool | int | float | str | list[int] | list[float] | None] | None = None
     weights: str | None = None
+    position: int | None = None
     noise: Noise | None = None
 
     def __post_init__(self) -> None:
@@ -37,36 +43,62 @@ class Member:
             check_number("adversarial_ratio", self.adversarial_ratio, at_least=0, at_most=1)
         elif self.weights is None:
             raise UserError("A member needs an adversarial_ratio to be trained with, or weights to keep.")
+        if self.position is not None and self.weights is None:
+            raise UserError("A member's position is its place in a checkpoint, so it needs weights.")
         if self.network is not None:
             self.network = check_choice("A member's own network", self.network, NETWORKS)
 
 
-def member_settings(run: str | Path, named_network: object) -> dict[str, Any]:
-    """The settings of a Member that is the best network of a trained run. `named_network` is the user's."""
+def new_ratios(ratios: list[float] | None, has_others: bool) -> Sequence[float]:
+    """The ratios of the new members. An ensemble that names no member at all is the paper's."""
+    return PAPER_RATIOS if ratios is None and not has_others else ratios or []
+
+
+def member_settings(run: str | Path, named_network: object) -> list[dict[str, Any]]:
+    """The settings of a Member for each network of a trained run. `named_network` is the user's."""
     folder = RunFolder(Path(run).expanduser().resolve())
-    model, _ = folder.config["model"], folder.training
-    if model["class_path"] not in _SINGLE_DEFENSES:
-        raise UserError(
-            f"A member must be a run of {', '.join(_SINGLE_DEFENSES)}, and {run} is none of them."
-        )
-    settings = model["init_args"]
-    network, noise = settings["network"], settings.get("noise")
-    if not is_built_in(network) and network != named_network:
-        raise UserError(
-            f"{run} uses {network!r}, which is code from outside lit_crdp. "
-            "If you trust that code, name it with --model.network."
-        )
+    model, _ = folder.config["model"], folder.training  # an untrained run raises
+    if model["class_path"] == "WeightNoise":
+        raise UserError(f"{run} has weight noise, which no member of an ensemble may have.")
+    settings, is_ensemble = model["init_args"], model["class_path"] == "Ensemble"
+    members, noise = settings.get("members") or [], settings.get("noise")
+    new = len(new_ratios(settings["adversarial_ratios"], bool(members))) if is_ensemble else 1
     if noise is not None:
-        noise = noise | {"clamp": with_default_clamp(Noise(**noise), settings["weights"] is None).clamp}
-    return {
-        "adversarial_ratio": None,
-        "network": network if is_built_in(network) else None,
-        "network_args": settings["network_args"] or {},
-        "weights": str(folder.best_checkpoint),
-        "noise": noise,
-    }
+        from_scratch = all(part.get("weights") is None for part in [settings, *members])
+        noise = noise | {"clamp": with_default_clamp(Noise(**noise), from_scratch).clamp}
+    found = []
+    for position, member in enumerate([*members, *[{}] * new]):
+        network = member.get("network") or settings["network"]
+        if not is_built_in(network) and network != named_network:
+            raise UserError(
+                f"{run} uses {network!r}, which is code from outside lit_crdp. "
+                "If you trust that code, name it with --model.network."
+            )
+        inherits = member.get("network") is None and member.get("network_args") is None
+        found.append(
+            {
+                "adversarial_ratio": None,
+                "network": network if is_built_in(network) else None,
+                "network_args": (settings if inherits else member).get("network_args") or {},
+                "weights": str(folder.best_checkpoint),
+                "position": position if is_ensemble else None,
+                "noise": noise or member.get("noise"),
+            }
+        )
+    return found
 
 
-def member_of_run(run: str | Path, named_network: object) -> Member:
-    settings = member_settings(run, named_network)
-    return Member(**settings | {"noise": settings["noise"] and Noise(**settings["noise"])})
+def members_of_run(run: str | Path, named_network: object) -> list[Member]:
+    found = member_settings(run, named_network)
+    return [
+        Member(**settings | {"noise": settings["noise"] and Noise(**settings["noise"])}) for settings in found
+    ]
+
+
+def load_member(network: nn.Module, checkpoint: str, position: int) -> None:
+    """Load one member's weights from the checkpoint of an ensemble."""
+    state, prefix = read_state(checkpoint, expected=()), f"members.{position}."
+    if not any(prefix + name in state for name in network.state_dict()):
+        prefix += "network."  # under noise of its own
+    own = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+    load_state(network, own, checkpoint)

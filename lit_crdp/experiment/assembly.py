@@ -13,7 +13,7 @@ def absorb_runs(config: dict[str, Any], data: ImageData) -> None:
     """Turn each of `model.runs` into an entry of `model.members`. With no one to train, there is no epoch."""
     settings = config["model"]["init_args"]
     for run in settings["runs"] or []:
-        settings["members"] = [*(settings["members"] or []), member_settings(run, settings["network"])]
+        settings["members"] = [*(settings["members"] or []), *member_settings(run, settings["network"])]
         if RunFolder(run).training["data_fingerprint"] != data.fingerprint:
             raise UserError(f"{run} was trained on other images, classes or splits. Use its data settings.")
     members = [with_absolute_paths(member) for member in settings["members"] or []]

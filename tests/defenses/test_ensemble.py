@@ -129,6 +129,19 @@ def test_boosting_adds_a_member_to_a_finished_run(tmp_path, attacked):
     assert list(attacked[-1][0].members) == list(run.classifier.members)
 
 
+@pytest.mark.parametrize(
+    "noise", ["", "--model.noise.scale 1", "--model.noise.scale 1 --model.shared_noise false"]
+)
+def test_a_trained_ensemble_gets_another_vote_without_training(tmp_path, noise):
+    common = "--model Ensemble --data MNIST --certification.validation_images 0"
+    members = "--model.adversarial_ratios 0 0 --model.network_args.width 8 --trainer.max_epochs 1"
+    first = trained(tmp_path / "first", f"{common} {members} {noise}")
+    trained(tmp_path / "second", f"{common} --model.runs {first.folder.path} --model.vote sample")
+    second = load(tmp_path / "second")
+    assert flat(second).equal(flat(first.classifier))
+    assert type(second.network if noise else second) is Mixture
+
+
 def test_no_member_can_name_outside_code():
     with pytest.raises(UserError, match="must be one of CoherentCNN"):
         Member(1.0, network=tiny.NETWORK)
