@@ -15,8 +15,9 @@ from lit_crdp.data import ImageData
 from lit_crdp.experiment.arguments import leaves
 from lit_crdp.experiment.config import Config, Setup, instantiate, resolve_settings, run_name
 from lit_crdp.experiment.run import Run
+from lit_crdp.experiment.sameness import check_same_settings
 from lit_crdp.experiment.tracking import Tracker, Tracking, tracked
-from lit_crdp.experiment.training import Row, check_same_settings, prepare, train
+from lit_crdp.experiment.training import Row, prepare, train
 from lit_crdp.runs import RunFolder, SweepFolder
 from lit_crdp.sweep.outcome import CarryOn, Outcome, recorded
 from lit_crdp.sweep.plan import Plan
