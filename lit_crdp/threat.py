@@ -80,7 +80,7 @@ class L1(Norm):
 
     def project(self, ball: "Ball", points: Tensor) -> Tensor:
         """Soft thresholding at the level found by sorting (Duchi et al. 2008)."""
-        shift = (points if ball.box is None else points.clamp(*ball.box)) - ball.centre
+        shift = ball.in_box(points) - ball.centre
         sizes = shift.flatten(1).abs().sort(descending=True).values
         ranks = torch.arange(1, sizes.shape[1] + 1, device=shift.device)
         level = ((sizes.cumsum(1) - ball.radius) / ranks).amax(1).clamp_min(0)
@@ -126,8 +126,10 @@ class Ball:
     @cached_property
     def bounds(self) -> tuple[Tensor, Tensor]:
         """The least and the most that each value can be."""
-        low, high = self.centre - self.radius, self.centre + self.radius
-        return (low, high) if self.box is None else (low.clamp(*self.box), high.clamp(*self.box))
+        return self.in_box(self.centre - self.radius), self.in_box(self.centre + self.radius)
+
+    def in_box(self, points: Tensor) -> Tensor:
+        return points if self.box is None else points.clamp(*self.box)
 
     def around(self, centre: Tensor) -> "Ball":
         return replace(self, centre=centre)

@@ -1,6 +1,6 @@
 """Attacks, which bound robust accuracy from above."""
 
-from lit_crdp.attacks.adaptive import APGD, SPSA, Square
+from lit_crdp.attacks.adaptive import APGD, SPSA, Funnel, Square
 from lit_crdp.attacks.base import Attack
 from lit_crdp.attacks.climber import LatticeClimber
 from lit_crdp.attacks.evaluation import AttackResult, attack, robust_accuracy
@@ -14,6 +14,7 @@ __all__ = [
     "SPSA",
     "Attack",
     "AttackResult",
+    "Funnel",
     "Goal",
     "LatticeClimber",
     "Square",

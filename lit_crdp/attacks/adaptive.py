@@ -1,11 +1,11 @@
-"""Attacks that need no step size: APGD, and two that need no gradient either."""
+"""Attacks that need no step size: APGD, its funnel, and two that need no gradient either."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
 from lit_crdp.attacks.base import Attack
-from lit_crdp.attacks.loop import Rule, by_differences, by_value
+from lit_crdp.attacks.loop import Rule, State, by_differences, by_value
 from lit_crdp.attacks.losses import (
     Loss,
     expected_cross_entropy,
@@ -14,9 +14,9 @@ from lit_crdp.attacks.losses import (
     targeted_margin,
     vote_cross_entropy,
 )
-from lit_crdp.attacks.rules import Adaptive, Fading, RandomSquares
+from lit_crdp.attacks.rules import Adaptive, Fading, Narrowing, RandomSquares
 from lit_crdp.attacks.search import Search
-from lit_crdp.errors import check_choice, check_count
+from lit_crdp.errors import check_choice, check_count, check_number
 
 _UNTARGETED: dict[str, Loss] = {"ce": vote_cross_entropy, "expected": expected_cross_entropy}
 _TARGETED: dict[str, Loss] = {"dlr": targeted_dlr, "margin": targeted_margin}
@@ -69,9 +69,43 @@ class APGD(SteppedAttack):
             aims = [(rival,) for rival in rivals.T[: self.targets]]
         for restart in range(self.restarts):
             for aim in aims:
-                ball = search.around(rows)
-                start = ball.random() if self.random_start or restart > 0 else ball.centre
-                search.climb(rows, start, self.rule(search), loss, *aim, precision=precision)
+                self._run(search, rows, self.random_start or restart > 0, loss, aim, precision)
+
+    def _run(
+        self, search: Search, rows: Tensor, at_random: bool, loss: Loss, aim: State, precision: str
+    ) -> None:
+        start = search.around(rows).random() if at_random else search.ball.centre[rows]
+        search.climb(rows, start, self.rule(search), loss, *aim, precision=precision)
+
+
+@dataclass
+class Funnel(APGD):
+    """Find an example in a wider ball, and follow it while that narrows (after Croce and Hein 2021).
+
+    This crosses flat ground around the input. Training in linf leaves much of it for l2 and l1 attacks.
+
+    Args:
+        widest: The first ball, in radii.
+    """
+
+    widest: float = 8.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("widest", self.widest, at_least=1)
+
+    @property
+    def name(self) -> str:
+        return f"funnel-{self.loss}"
+
+    def _run(
+        self, search: Search, rows: Tensor, at_random: bool, loss: Loss, aim: State, precision: str
+    ) -> None:
+        wide = replace(search.around(rows), radius=self.widest * search.ball.radius)
+        points, settling = wide.random() if at_random else wide.centre, self.steps // 3
+        rules = [Narrowing(self.steps - settling, self.widest, (0.6, 0.25))]
+        for rule in rules + [Narrowing(settling, 1, (0.25, 0.05))] * (settling > 0):
+            points = search.climb(rows, points, rule, loss, *aim, precision=precision)
 
 
 @dataclass

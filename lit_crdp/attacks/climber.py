@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lit_crdp.attacks.adaptive import APGD, SteppedAttack
+from lit_crdp.attacks.adaptive import APGD, Funnel, SteppedAttack
 from lit_crdp.attacks.base import victim_of
 from lit_crdp.attacks.losses import reverse_hinge
 from lit_crdp.attacks.search import Search
@@ -16,7 +16,8 @@ from lit_crdp.voting import one_hot
 
 _MOST_ADDITIONS = 8
 _ALONE = (
-    Stage(APGD(steps=25, random_start=False)),
+    Stage(APGD(steps=20, random_start=False)),
+    Stage(Funnel(steps=30)),
     Stage(APGD(steps=10, loss="margin")),
     Stage(APGD(loss="dlr", targets=3), closest_only=True),
 )

@@ -49,16 +49,18 @@ def by_differences(objective: Objective, ball: Ball, points: Tensor) -> Reading:
     gradient = torch.zeros_like(points)
     for pair in range(1, _SPSA_PAIRS + 1):
         shift = torch.randn_like(points).sign() * (reach * pair / _SPSA_PAIRS)
-        ahead, behind = (
-            objective(probed if ball.box is None else probed.clamp(*ball.box))
-            for probed in (points + shift, points - shift)
-        )
+        ahead, behind = objective(ball.in_box(points + shift)), objective(ball.in_box(points - shift))
         gradient += per_row(ahead - behind, points) * shift
     return Reading((ahead + behind) / 2, gradient)
 
 
 class Rule(ABC):
     """How to move. Whatever changes from step to step is in `schedule`, so one graph serves all steps."""
+
+    @property
+    def stays_inside(self) -> bool:
+        """Whether every point on the way is in the ball. The result always is."""
+        return True
 
     @abstractmethod
     def schedule(self, ball: Ball) -> Tensor:

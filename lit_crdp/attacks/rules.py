@@ -1,13 +1,15 @@
-"""Step rules: fixed, fading, self-tuning, and a random search that needs no gradient."""
+"""Step rules: fixed, fading, narrowing, self-tuning, and a random search that needs no gradient."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from lit_crdp.attacks.loop import Reading, Rule, State, choose
 from lit_crdp.threat import Ball, Linf, per_row
+
+_BLUR = 1.5
 
 
 def _lowest(points: Tensor) -> Tensor:
@@ -44,6 +46,40 @@ class Fading(Rule):
         # The average remembers more as the steps shrink, and older gradients stay true for longer.
         average = state[1].lerp(reading.gradient.nan_to_num(), 0.1 + 0.9 * setting / ball.radius)
         return ball.step(state[0], average, setting), average
+
+
+@dataclass(frozen=True)
+class Narrowing(Rule):
+    """Steps in a ball that narrows from `widest` radii to one. `sizes` run from first to last step.
+
+    While the ball is wide, gradients are read at blurred points, which see past flat ground.
+    """
+
+    steps: int
+    widest: float
+    sizes: tuple[float, float]
+
+    @property
+    def stays_inside(self) -> bool:
+        return self.widest == 1
+
+    def schedule(self, ball: Ball) -> Tensor:
+        radii = ball.radius * torch.linspace(1, self.widest, self.steps, dtype=torch.float64).flip(0)
+        return torch.stack([radii, radii * torch.linspace(*self.sizes, self.steps)], dim=1).to(ball.centre)
+
+    def start(self, ball: Ball, points: Tensor) -> State:
+        return points, points
+
+    def step(self, ball: Ball, state: State, reading: Reading, setting: Tensor) -> State:
+        ball = replace(ball, radius=setting[0])
+        points = ball.project(ball.step(state[1], reading.gradient, setting[1]))
+        if self.stays_inside:
+            return points, points
+        typical_shift = (points - ball.centre).flatten(1).square().mean(1).sqrt()
+        return ball.in_box(points + per_row(_BLUR * typical_shift, points) * torch.randn_like(points)), points
+
+    def result(self, state: State) -> Tensor:
+        return state[1]
 
 
 @dataclass(frozen=True)

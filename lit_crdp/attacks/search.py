@@ -89,8 +89,8 @@ class Search:
         `aims` are further arguments of the loss, with one row each. Beaten rows drop out on the way.
         """
         victim, fast, ball = self.victim, self.victim.fast(precision), self.around(rows)
-        # Wide probes leave the ball, and the worst of many noisy readings is mostly the luckiest.
-        every_point_counts = victim.exact and probe is not by_differences
+        # The worst of many noisy readings is mostly the luckiest, and wide probes leave the ball.
+        every_point_counts = victim.exact and rule.stays_inside and probe is not by_differences
         # A graph reads the victim's tensors in place, so it must not outlive them or serve another victim.
         key = (victim.identity, type(rule), loss, probe, ball.norm, ball.radius, ball.box)
 

@@ -17,18 +17,22 @@ class Stage:
     """An attack on every input that still stands, or only on the closest misses.
 
     The closest misses are attacked in float32, in rounds that double in size until one gains nothing. An
-    attack that gained has found a weakness that the earlier ones missed, so it gets a second pass.
+    attack that gained has found a weakness that the earlier ones missed, so it starts over, for
+    at most `passes` in all.
     """
 
     attack: Attack
     closest_only: bool = False
+    passes: int = 1
 
     def run(self, search: Search, precision: str) -> None:
         search.attack_name = self.attack.name
         if not self.closest_only:
             self._gains(search, search.standing(search.everyone), precision)
-        elif self._gains_on_closest(search):
-            self._gains_on_closest(search)
+            return
+        for _ in range(self.passes):
+            if not self._gains_on_closest(search):
+                return
 
     def _gains_on_closest(self, search: Search) -> bool:
         rows = search.standing(search.everyone)

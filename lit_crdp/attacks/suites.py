@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from lit_crdp.attacks.adaptive import APGD, SPSA, Square
+from lit_crdp.attacks.adaptive import APGD, SPSA, Funnel, Square
 from lit_crdp.attacks.base import Attack
 from lit_crdp.attacks.climber import LatticeClimber
 from lit_crdp.attacks.pgd import FGSM, PGD
@@ -23,23 +23,32 @@ def standard(victim: Victim, values: int) -> list[Stage]:
             Stage(APGD(steps=15, loss="margin", targets=2, random_start=False)),
             *members,
             Stage(APGD(steps=20, loss="margin"), closest_only=True),
+            Stage(Funnel(steps=40), closest_only=True),
             Stage(SPSA(steps=25), closest_only=True),
         ]
     return [
         Stage(FGSM()),
-        Stage(APGD(steps=50)),
+        Stage(APGD(steps=30)),
+        Stage(Funnel(steps=40)),
         *([Stage(APGD(steps=30, loss="expected"))] if several else []),
         Stage(APGD(steps=10, loss="margin")),
         *members,
+        Stage(Funnel(loss="margin", targets=3), closest_only=True, passes=5),
         Stage(APGD(loss="dlr"), closest_only=True),
-        Stage(Square(steps=min(5000, 250 * values)), closest_only=True),
+        Stage(Square(steps=min(5000, 250 * values)), closest_only=True, passes=2),
     ]
 
 
 def thorough(victim: Victim, values: int) -> list[Stage]:
     """The standard suite, then long attacks on every input."""
     check = Square() if victim.exact else SPSA()
-    return [*standard(victim, values), Stage(APGD(restarts=2)), Stage(APGD(loss="dlr")), Stage(check)]
+    return [
+        *standard(victim, values),
+        Stage(APGD()),
+        Stage(Funnel(loss="margin")),
+        Stage(APGD(loss="dlr")),
+        Stage(check),
+    ]
 
 
 SUITES: dict[str, Callable[[Victim, int], list[Stage]]] = {"standard": standard, "thorough": thorough}
@@ -51,6 +60,7 @@ ATTACKS: dict[str, Attack] = {
     "pgd": PGD(),
     "apgd-ce": APGD(),
     "apgd-dlr": APGD(loss="dlr"),
+    "funnel": Funnel(),
     "square": Square(),
     "spsa": SPSA(),
     "lattice-climber": LatticeClimber(),

@@ -8,7 +8,7 @@ from lit_crdp.cli import options
 
 SUITE_HELP = (
     "standard (the default) or thorough; paper or partial, the CRDP paper's weaker PGD; or one of fgsm, pgd, "
-    "apgd-ce, apgd-dlr, square, spsa, lattice-climber"
+    "apgd-ce, apgd-dlr, funnel, square, spsa, lattice-climber"
 )
 _EFFORT = ("steps", "step_size", "restarts")
 _PASSED_ON = (

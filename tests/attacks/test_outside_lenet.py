@@ -2,7 +2,8 @@
 
 import pytest
 
-from lit_crdp.attacks import PGD, attack
+from lit_crdp.attacks import PGD, Funnel, attack
+from tests.attacks.linear import distances
 
 
 def test_pgd_matches_torchattacks_and_the_suite_beats_it(outside_lenet, mnist_test):
@@ -16,3 +17,12 @@ def test_pgd_matches_torchattacks_and_the_suite_beats_it(outside_lenet, mnist_te
     result = attack(outside_lenet, images[weakest], labels[weakest], "linf", 0.3)
     assert (result.points - images[weakest]).abs().max() <= 0.3 + 1e-6
     assert 1000 - (outside_lenet(result.points).argmax(1) != labels[weakest]).sum() <= 888
+
+
+@pytest.mark.parametrize(("norm", "radius", "autoattack"), [("l1", 10.0, 15), ("l2", 2.0, 53)])
+def test_other_norms_do_better_than_apgd_of_autoattack(outside_lenet, mnist_test, norm, radius, autoattack):
+    """`autoattack` is how many of 64 images withstood 100 steps of pyautoattack 0.2.0's APGD-CE."""
+    images, labels = (part[:64] for part in mnist_test)
+    result = attack(outside_lenet, images, labels, norm, radius, suite=Funnel(steps=40))
+    assert result.robust.sum() <= autoattack - 5
+    assert distances(result.points, images, norm).max() <= radius * (1 + 1e-5)

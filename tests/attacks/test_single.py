@@ -8,7 +8,7 @@ import torch
 from lightning import LightningModule, Trainer
 from torch import nn
 
-from lit_crdp.attacks import APGD, FGSM, PGD, SPSA, LatticeClimber, Square, attack
+from lit_crdp.attacks import APGD, FGSM, PGD, SPSA, Funnel, LatticeClimber, Square, attack
 from lit_crdp.attacks.losses import targeted_dlr
 from lit_crdp.attacks.rules import Adaptive
 from lit_crdp.classifiers import Mixture, Noisy, WeightNoisy
@@ -23,6 +23,8 @@ ATTACKS = [
     PGD(steps=3, restarts=2),
     APGD(steps=4),
     APGD(steps=4, loss="dlr"),
+    Funnel(steps=1),
+    Funnel(steps=12, loss="margin", targets=1),
     Square(steps=12),
     SPSA(steps=2),
     LatticeClimber(steps=2),

@@ -60,7 +60,7 @@ def test_long_attacks_go_on_while_they_gain():
     labels, recorder = torch.ones(200, dtype=torch.long), Recorder(fools=range(170, 190))
     victim = checked_victim(half_space([1.0] * 1000, -1.0), inputs, labels, PIXELS, Goal(), 1)
     search = Search(victim, Ball(inputs, NORMS["linf"], 1.0), labels)
-    Stage(recorder, closest_only=True).run(search, "bfloat16")
+    Stage(recorder, closest_only=True, passes=5).run(search, "bfloat16")
     closest_first = list(range(199, -1, -1))
     rounds = [closest_first[:16], closest_first[16:48], closest_first[48:112]]
     rounds.append(closest_first[:10] + closest_first[30:36])  # the second pass
