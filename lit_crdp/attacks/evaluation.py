@@ -1,8 +1,7 @@
 """Robust accuracy: run a suite, keep each input's worst point, and judge it afresh."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
-from itertools import chain
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -49,9 +48,9 @@ class AttackResult:
 
     @classmethod
     def joined(cls, parts: Sequence["AttackResult"]) -> "AttackResult":
-        columns = (torch.cat([getattr(part, field.name) for part in parts]) for field in fields(cls)[:-2])
-        names = list(chain.from_iterable(part.fooled_by for part in parts))
-        return cls(*columns, fooled_by=names, target=parts[0].target)  # type: ignore[misc]
+        names = [name for name, value in vars(parts[0]).items() if isinstance(value, Tensor)]
+        rows: dict[str, Any] = {name: torch.cat([getattr(part, name) for part in parts]) for name in names}
+        return replace(parts[0], fooled_by=[name for part in parts for name in part.fooled_by], **rows)
 
 
 def attack(
@@ -149,5 +148,7 @@ def _judged(search: Search, clean: Tensor, device: torch.device) -> AttackResult
             robust[moved], surely_fooled[moved] = verdict.right, verdict.beaten
     unaided = np.where((clean < 1).cpu().numpy(), "clean", "")
     names = np.where((robust < clean).cpu().numpy(), search.found_by, unaided)
-    columns = (column.to(device) for column in (search.points, clean, robust, distance, surely_fooled))
-    return AttackResult(*columns, fooled_by=names.tolist(), target=victim.target)  # type: ignore[misc]
+    points, clean, robust, distance, surely_fooled = (
+        column.to(device) for column in (search.points, clean, robust, distance, surely_fooled)
+    )
+    return AttackResult(points, clean, robust, distance, surely_fooled, names.tolist(), victim.target)

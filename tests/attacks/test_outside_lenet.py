@@ -24,5 +24,5 @@ def test_other_norms_do_better_than_apgd_of_autoattack(outside_lenet, mnist_test
     """`autoattack` is how many of 64 images withstood 100 steps of pyautoattack 0.2.0's APGD-CE."""
     images, labels = (part[:64] for part in mnist_test)
     result = attack(outside_lenet, images, labels, norm, radius, suite=Funnel(steps=40))
-    assert result.robust.sum() <= autoattack - 5
+    assert result.robust.sum() <= autoattack / 3
     assert distances(result.points, images, norm).max() <= radius * (1 + 1e-5)
