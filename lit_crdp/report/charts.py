@@ -103,6 +103,9 @@ def _plot(chart: Plot, figure: Figure) -> None:
     axes = figure.subplots()
     handles = {series.label: _draw_series(axes, series) for series in chart.series}
     axes.set(xlabel=_fitted(chart.x_label, 40), ylabel=_fitted(chart.y_label, 32))
+    if chart.percent and [series.style for series in chart.series] == ["points"]:
+        for x, y in zip(chart.series[0].x, chart.series[0].y, strict=True):
+            axes.annotate(f"{y:.1%}", (x, y), (-8, 0), textcoords="offset points", ha="right", va="center")
     axes.update_datalim(chart.in_view)
     axes.autoscale_view()
     axes.grid()

@@ -42,7 +42,7 @@ class Contest:
 def _contests(runs: Sequence[Results]) -> list[Contest]:
     radii: dict[Claim, set[float]] = defaultdict(set)
     for run in runs:
-        for certified in run.certified:
+        for certified in run.comparable:
             radii[certified.claim].update(certified.radii)
     measures = [(run.name, measure) for run in runs if not run.collapsed for measure in run.measures(radii)]
     contests = [
@@ -83,7 +83,7 @@ def _caveats(runs: Sequence[Results]) -> Iterator[Text]:
             yield Text(f"{run.name} collapsed and is left out of the results.", warning=True)
         elif not run.measures():
             yield Text(f"{run.name} has not finished, and has no results.", warning=True)
-    claims = {certified.claim for run in runs for certified in run.certified}
+    claims = {certified.claim for run in runs for certified in run.comparable}
     differing = {
         "data": {run.training["data_fingerprint"] for run in runs if run.training},
         "norms": {claim.norm for claim in claims},
@@ -132,10 +132,10 @@ def _differences(runs: Sequence[Results]) -> Block:
 
 
 def _curves(runs: Sequence[Results]) -> Iterator[Entry[Certified]]:
-    """Each run's most informative certification of each kind."""
+    """Each run's most informative certification of each kind, a whole curve if it has one."""
     for colour, run in enumerate(runs):
-        for first, *_ in grouped(run.certified, lambda certified: certified.claim).values():
-            yield Entry(run.name, first, colour)
+        for alike in grouped(run.comparable, lambda certified: certified.claim).values():
+            yield Entry(run.name, min(alike, key=lambda certified: certified.stopped_early), colour)
 
 
 def describe_comparison(runs: Sequence[Results], logs: Mapping[str, Certified] = {}) -> Report:

@@ -30,7 +30,7 @@ class Results:
         return self.config[section]["class_path"].rpartition(".")[2]
 
     def evaluations(self, *kinds: str) -> list[Evaluation]:
-        """Most informative first: test before validation, whole curves, then more images and samples."""
+        """Most informative first: test images, the run's own vote, more images, a curve, more samples."""
 
         def rank(evaluation: Evaluation) -> tuple:
             summary, asked = evaluation.summary, self.config.get("certification") or {}
@@ -38,8 +38,8 @@ class Results:
                 summary["split"] != "test",
                 summary.get("inputs", "clean") != "clean",
                 summary.get("vote_threshold") != asked.get("vote_threshold"),
-                bool(summary.get("stopped_early")),
                 -summary["images"],
+                bool(summary.get("stopped_early")),
                 -(summary.get("samples") or 0),
             )
 
@@ -54,6 +54,11 @@ class Results:
         found = [] if self.collapsed else self.evaluations("certify")
         return [self._certified(one) for one in found if not one.summary.get("collapsed")]
 
+    @property
+    def comparable(self) -> list[Certified]:
+        """The certifications of its most informative split. The others would clutter a comparison."""
+        return [one for one in self.certified if one.claim.data == self.certified[0].claim.data]
+
     def _certified(self, evaluation: Evaluation) -> Certified:
         summary = evaluation.summary
         early, threshold = summary["stopped_early"], summary["vote_threshold"]
@@ -61,6 +66,7 @@ class Results:
             f"{'up to ' if early else ''}{summary['samples']:,} samples, "
             f"failure probability {summary['failure_probability']:g}"
             + (f", vote threshold {threshold:g}" if threshold is not None else "")
+            + ", soft scores" * (evaluation.settings.get("scores") == "soft")
         )
         claim = Claim(self.data(evaluation), summary["norm"], summary["bound"], summary["inputs"])
         radii = sorted(map(float, summary["certified_accuracy"])) or [0.0]
@@ -90,7 +96,7 @@ class Results:
     def measures(self, radii: Mapping[Claim, set[float]] | None = None) -> list[Measure]:
         """Each share once. Whole curves are also read at the `radii` that other runs were asked for."""
         found = [self.answers.accuracy] if self.answers else []
-        for certified in self.certified:
+        for certified in self.comparable:
             others = set() if certified.stopped_early else (radii or {}).get(certified.claim, set())
             found += map(certified.at, sorted({*certified.radii, *others}))
         found += [attack.measure for attack in self.attacked]

@@ -84,24 +84,29 @@ def _main_attack(run: Results) -> Attacked | None:
 
 
 def _highlights(run: Results) -> Iterator[Highlight]:
-    shares = [("Clean accuracy", run.answers.accuracy.share)] if run.answers else []
-    if run.certified:
-        main = run.certified[0]
+    def card(label: str, share: float, images: int) -> Highlight:
+        percent = Percent.of(share, images)
+        return Highlight(label, percent.figure, f"{percent.interval}, {images:,} images")
+
+    measures = {"Clean accuracy": run.answers.accuracy} if run.answers else {}
+    for main in run.certified[:1]:
         radii = sorted({main.radii[0], main.main_radius, main.radii[-1]})
-        shares += [(f"Certified at {main.claim.norm} {radius:g}", main.at(radius).share) for radius in radii]
+        measures |= {f"Certified at {main.claim.norm} {radius:g}": main.at(radius) for radius in radii}
     if attack := _main_attack(run):
-        shares.append((f"Attacked at {attack.threat}", attack.measure.share))
+        measures[f"Attacked at {attack.threat}"] = attack.measure
+    for label, measure in measures.items():
+        yield card(label, measure.outcomes.mean(), len(measure.outcomes))
     for analysis in run.evaluations("analysis")[:1]:
         found = analysis.summary
-        threat = f"{found['norm']} {found['radius']:.4g}"
-        risks = {"a random draw": found["risk"], "the best member": min(found["member_risks"])}
-        shares += [
-            (f"Risk of {of} at {threat}", Percent.of(risk, found["images"])) for of, risk in risks.items()
-        ]
-    for label, share in shares:
-        yield Highlight(label, share.figure, f"95%: {share.interval}")
-    if run.certified and (radius := run.certified[0].summary["average_radius"]) is not None:
-        yield Highlight("Average certified radius", f"{radius:.3f}", str(run.certified[0].claim))
+        for name, risk in {
+            "a random draw": found["risk"],
+            "the best member": min(found["member_risks"]),
+        }.items():
+            yield card(f"Risk of {name} at {found['norm']} {found['radius']:.4g}", risk, found["images"])
+    for whole in [certified for certified in run.comparable if not certified.stopped_early][:1]:
+        radius, samples = whole.summary["average_radius"], whole.summary["samples"]
+        detail = f"{whole.claim.terms}, {samples:,} samples"
+        yield Highlight(f"Average {whole.claim.norm} radius", f"{radius:.3f}", detail)
 
 
 def _robustness(run: Results, logs: Mapping[str, Certified]) -> Iterator[Block]:

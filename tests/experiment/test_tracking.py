@@ -78,7 +78,7 @@ def test_a_dead_server_is_waited_for_once_and_the_runs_go_offline(wandb_server, 
 
 def test_a_server_lost_in_mid_run_leaves_the_results_whole(wandb_server, finished_tiny_run, tmp_path, caplog):
     wandb_server.after_start = "slow"
-    summary = tiny.fit(tmp_path / "run", wandb__mode="online", wandb__timeout=1)
+    summary = tiny.fit(tmp_path / "run", wandb__mode="online", wandb__timeout=2)
     assert summary["certified_accuracy"] == RunFolder(finished_tiny_run).summary["certified_accuracy"]
     assert (tmp_path / "run" / "report.html").exists() and "W&B missed part of this run" in caplog.text
 
