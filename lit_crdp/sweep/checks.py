@@ -31,7 +31,8 @@ def corners(parameters: list[Parameter]) -> list[Point]:
     if len(points) == _MOST_CORNERS:
         points = [point_of(parameters, lambda one: generator.choice(one.ends())) for _ in points]
     generator.shuffle(points)
-    chosen, seen = [], set[tuple[str, str]]()
+    chosen: list[Point] = []
+    seen: set[tuple[str, str]] = set()
     for point in points:
         settings = [repr(setting) for setting in point.items()]
         pairs = set(itertools.combinations_with_replacement(settings, 2))

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import optuna
+from optuna.pruners import MedianPruner
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from lit_crdp.errors import UserError
@@ -52,7 +53,7 @@ class SharedStudy:
         self._locked(lambda: self._open(identity))
 
     def _open(self, identity: str) -> None:
-        plan, database = self.plan, self._database
+        plan, pruning, database = self.plan, self.plan.pruning, self._database
         self._storage = optuna.storages.RDBStorage(
             database.url, engine_options(database), heartbeat_interval=plan.heartbeat, grace_period=plan.grace
         )
@@ -60,8 +61,7 @@ class SharedStudy:
             storage=self._storage,
             study_name=plan.name,
             directions=[objective.direction for objective in plan.objectives],  # type: ignore[misc]
-            pruner=plan.pruning
-            and optuna.pruners.MedianPruner(plan.pruning.after_trials, plan.pruning.after_epochs),
+            pruner=MedianPruner(pruning.after_trials, pruning.after_epochs) if pruning else None,
             load_if_exists=True,
         )
         if "sweep" not in self._study.user_attrs and not self._study.get_trials(deepcopy=False):

@@ -41,7 +41,7 @@ def read_plan(path: Path, overrides: Settings = (), budget: dict[str, Any] | Non
     first = ("config", read_yaml(beside if beside.is_file() else config_path(str(content["base"]))))
     base = resolve_settings([first, *_implied(objectives, ranges), *settings])
     pruning = content.get("pruning")
-    checked = {
+    checked: dict[str, Any] = {
         "base": base,
         "objectives": objectives,
         "parameters": _parameters(ranges, base),
