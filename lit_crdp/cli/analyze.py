@@ -1,7 +1,7 @@
 """Find out whether randomizing helps: risks, the gap, and the best weights and threshold."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from lit_crdp.cli import options
 from lit_crdp.errors import UserError
@@ -30,9 +30,7 @@ def run(arguments: Namespace) -> None:
     attack = opened.setup.defense.attack
     given = {field.name: getattr(arguments, field.name) for field in fields(AnalysisSettings)}
     given = {name: value for name, value in given.items() if value is not None}
-    settings = AnalysisSettings(
-        **{"norm": attack.norm, "radius": attack.radius, "seed": opened.setup.seed} | given
-    )
+    settings = replace(AnalysisSettings(attack.norm, attack.radius, opened.setup.seed), **given)
     if settings.norm != attack.norm and "radius" not in given:
         raise UserError(f"The run's radius is in {attack.norm}, so --norm {settings.norm} needs a --radius.")
     with options.recording(opened):

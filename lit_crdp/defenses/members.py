@@ -66,8 +66,9 @@ def member_settings(run: str | Path, named_network: object) -> list[dict[str, An
     if noise is not None:
         from_scratch = all(part.get("weights") is None for part in [settings, *members])
         noise = noise | {"clamp": with_default_clamp(Noise(**noise), from_scratch).clamp}
+    listed: list[dict[str, Any]] = [*members, *[{}] * new]
     found = []
-    for position, member in enumerate([*members, *[{}] * new]):
+    for position, member in enumerate(listed):
         network = member.get("network") or settings["network"]
         if not is_built_in(network) and network != named_network:
             raise UserError(
@@ -90,9 +91,9 @@ def member_settings(run: str | Path, named_network: object) -> list[dict[str, An
 
 def members_of_run(run: str | Path, named_network: object) -> list[Member]:
     found = member_settings(run, named_network)
-    return [
-        Member(**settings | {"noise": settings["noise"] and Noise(**settings["noise"])}) for settings in found
-    ]
+    for settings in found:
+        settings["noise"] = settings["noise"] and Noise(**settings["noise"])
+    return [Member(**settings) for settings in found]
 
 
 def load_member(network: nn.Module, checkpoint: str, position: int) -> None:

@@ -24,7 +24,7 @@ def print_analysis(evaluation: Evaluation) -> None:
     member = "Member" if summary["members_are"] == "networks" else "Frozen draw"
     risks = {f"{member} {index}": risk for index, risk in enumerate(summary["member_risks"])}
     risks |= {"Random draw": summary["risk"]}
-    risks |= {_TITLES[name]: risk for name, risk in summary["chosen_risks"].items()}
+    risks |= {f"{_TITLES[name]} *": risk for name, risk in summary["chosen_risks"].items()}
     rows = [[name, *_cells(risk, summary)] for name, risk in risks.items()]
     title = f"Risk at {summary['norm']} radius {summary['radius']:g} on {summary['images']:,} test images"
     print_table(title, ["", "Risk", "95% interval"], rows, [*_findings(summary), f"Files: {evaluation.path}"])
@@ -42,7 +42,7 @@ def _findings(summary: Mapping[str, Any]) -> list[str]:
             if summary["attack"] in SUITES
             else ["A single attack can invent a gap: use the standard suite."]
         ),
-        f"Chosen on {summary['validation_images']:,} validation images, and saved for lit_crdp.load:",
+        f"* Chosen on {summary['validation_images']:,} validation images, and saved for lit_crdp.load:",
         *(f"  {name}.json: {choice}" for name, choice in summary["chosen"].items()),
         *(["The weights had not settled: more --rounds may find better ones."] if unsettled else []),
     ]
