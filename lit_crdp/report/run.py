@@ -134,7 +134,8 @@ def _robustness(run: Results, logs: Mapping[str, Certified]) -> Iterator[Block]:
         for measure in measures
     ]
     if run.answers and (single := run.answers.single_draw_accuracy) is not None:
-        rows.insert(1, rows[0] | {"Share": Percent.of(single, len(run.answers.labels)), "How": "one draw"})
+        share = Percent.of(single, len(run.answers.labels))
+        rows.insert(1, rows[0] | {"Measure": "Clean accuracy of one draw", "Share": share, "How": "no vote"})
     if rows:
         yield Table("Results", rows)
 
