@@ -1,5 +1,7 @@
 """Votes: from shares of classes, over ensemble members or over noise draws, to one answer."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -50,10 +52,13 @@ def vote_shares(answers: Tensor, weights: Tensor, classes: int) -> Tensor:
     return torch.tensordot(weights, one_hot(answers, classes).to(weights.dtype), dims=1)
 
 
-def soft_vote(logits: Tensor, weights: Tensor) -> Tensor:
-    """The soft vote, as logits. `logits` has the shape (voters, rows, classes)."""
+def soft_vote(logits: Tensor, weights: Tensor | None = None) -> Tensor:
+    """The logarithm of the mean softmax. `logits` has the shape (voters, rows, classes)."""
     scores = logits.to(torch.promote_types(logits.dtype, torch.float32)).log_softmax(-1)
-    return (scores + weights.log().to(scores.dtype).reshape(-1, 1, 1)).logsumexp(0)
+    if len(scores) == 1:
+        return scores.squeeze(0)
+    log_weights = -math.log(len(scores)) if weights is None else weights.log().to(scores.dtype)[:, None, None]
+    return (scores + log_weights).logsumexp(0)
 
 
 def logits_of_answer(answer: Tensor, scores: Tensor, abstains: bool) -> Tensor:

@@ -3,13 +3,12 @@
 `weights` holds the probability of each draw; None means that they are equally likely.
 """
 
-import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
-from lit_crdp.voting import one_hot
+from lit_crdp.voting import one_hot, soft_vote
 
 Loss = Callable[..., Tensor]
 _DEPTH = 0.01  # how far past its boundary a member is pushed, as a share of its typical logits
@@ -19,13 +18,6 @@ def mean_over_draws(values: Tensor, weights: Tensor | None = None) -> Tensor:
     if len(values) == 1:
         return values.squeeze(0)
     return values.mean(0) if weights is None else (values.movedim(0, -1) * weights.to(values.dtype)).sum(-1)
-
-
-def pooled(logits: Tensor, weights: Tensor | None = None) -> Tensor:
-    """The logarithm of the mean softmax."""
-    log_weights = -math.log(len(logits)) if weights is None else weights.log().to(logits.dtype)[:, None, None]
-    scores = logits.log_softmax(-1)
-    return scores.squeeze(0) if len(scores) == 1 else (scores + log_weights).logsumexp(0)
 
 
 def margin(scores: Tensor, labels: Tensor) -> Tensor:
@@ -48,17 +40,17 @@ def expected_cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor | No
 
 def vote_cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
     """The loss of the mean softmax, which stands in for the vote (SmoothAdv, Salman et al. 2019)."""
-    return _negative_log_likelihood(pooled(logits, weights), targets)
+    return _negative_log_likelihood(soft_vote(logits, weights), targets)
 
 
 def pooled_margin(logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
     """The margin of the mean softmax (Carlini and Wagner 2017)."""
-    return margin(pooled(logits, weights), labels)
+    return margin(soft_vote(logits, weights), labels)
 
 
 def targeted_margin(logits: Tensor, labels: Tensor, weights: Tensor | None, rivals: Tensor) -> Tensor:
     """How far one rival class is ahead of the label (Gowal et al. 2019). It never saturates."""
-    scores = pooled(logits, weights)
+    scores = soft_vote(logits, weights)
     return (scores.gather(1, rivals[:, None]) - scores.gather(1, labels[:, None])).squeeze(1)
 
 
@@ -67,7 +59,7 @@ def targeted_dlr(logits: Tensor, labels: Tensor, weights: Tensor | None, rivals:
     lead = targeted_margin(logits, labels, weights, rivals)
     if logits.shape[-1] < 4:
         return lead
-    top = pooled(logits, weights).topk(4).values
+    top = soft_vote(logits, weights).topk(4).values
     return lead / (top[:, 0] - (top[:, 2] + top[:, 3]) / 2 + 1e-12)
 
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from lit_crdp.attacks.loop import Probe, Rule, State, ascend, by_differences, by_gradient, choose
-from lit_crdp.attacks.losses import Loss, pooled
+from lit_crdp.attacks.losses import Loss
 from lit_crdp.attacks.victims import Victim
 from lit_crdp.classifiers.base import check_finite
 from lit_crdp.execution import evaluating, seeded
 from lit_crdp.threat import Ball
-from lit_crdp.voting import one_hot
+from lit_crdp.voting import one_hot, soft_vote
 
 _RUN_STEPS = 10  # between two looks at which inputs can drop out
 
@@ -70,7 +70,7 @@ class Search:
 
     def rivals(self, points: Tensor, rows: Tensor) -> Tensor:
         """The wrong classes of each row, the most likely at `points` first."""
-        scores = pooled(self.victim.logits(points), self.victim.draws.weights)
+        scores = soft_vote(self.victim.logits(points), self.victim.draws.weights)
         is_label = one_hot(self.labels[rows], scores.shape[1])
         return scores.masked_fill(is_label, -torch.inf).argsort(descending=True, stable=True)[:, :-1]
 

@@ -1,6 +1,7 @@
 """Noise on the input or after the first layer."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -70,4 +71,4 @@ class Noisy(Classifier):
             )
         else:
             stretch = getattr(sensitivity, self.noise.distribution.norm)
-        return centre, stretch * self.noise.scale, sensitivity
+        return centre, stretch * cast(float, self.noise.scale), sensitivity

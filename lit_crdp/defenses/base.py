@@ -9,14 +9,15 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from lit_crdp.attacks import PGD
-from lit_crdp.attacks.losses import LOSSES, pooled
-from lit_crdp.classifiers.base import check_finite, shares_draws
+from lit_crdp.attacks.draws import Draws
+from lit_crdp.classifiers.base import check_finite
 from lit_crdp.defenses.augmentation import Augmentation
-from lit_crdp.defenses.losses import divergence, entropy_of
+from lit_crdp.defenses.losses import TrainingLoss
 from lit_crdp.defenses.optimization import Optimization
-from lit_crdp.errors import UserError, check_choice, check_count, check_number
+from lit_crdp.errors import UserError, check_count, check_number
 from lit_crdp.execution import evaluating, seeded
 from lit_crdp.networks import build_network, is_built_in, load_weights
+from lit_crdp.voting import soft_vote
 
 if TYPE_CHECKING:
     Network = str | nn.Module
@@ -79,9 +80,6 @@ class Defense(LightningModule):
         check_number("adversarial_ratio", adversarial_ratio, at_least=0, at_most=1)
         check_number("ratio_ramp_epochs", ratio_ramp_epochs, at_least=0)
         check_number("radius_ramp_epochs", radius_ramp_epochs, at_least=0)
-        check_number("trades", trades, at_least=0)
-        check_number("consistency", consistency, at_least=0)
-        check_number("entropy", entropy, at_least=0)
         check_count("draws", draws)
         if consistency and draws < 2:
             raise UserError("consistency compares draws, so it needs draws of at least 2.")
@@ -91,8 +89,7 @@ class Defense(LightningModule):
         self.network_args, self.weights = network_args or {}, weights
         self.adversarial_ratio, self.attack = adversarial_ratio, attack
         self.ratio_ramp_epochs, self.radius_ramp_epochs = ratio_ramp_epochs, radius_ramp_epochs
-        self.trades, self.draws, self.consistency, self.entropy = trades, draws, consistency, entropy
-        self.loss = check_choice("loss", loss, LOSSES)
+        self.draws, self.loss = draws, TrainingLoss(loss, consistency, entropy, trades)
         self.optimization, self.augmentation = optimizer, augmentation
 
     # What subclasses decide
@@ -175,33 +172,23 @@ class Defense(LightningModule):
         inputs = images
         if attacked:
             examples = self.adversarial_examples(model, images[:attacked], labels[:attacked], strength)
-            inputs = torch.cat([images, examples] if self.trades else [examples, images[attacked:]])
+            inputs = torch.cat([images, examples] if self.loss.trades else [examples, images[attacked:]])
         logits, extra = self._draw(model, inputs).split([len(images), len(inputs) - len(images)], dim=1)
-        loss = LOSSES[self.loss](logits, labels).mean()
-        if self.consistency:
-            loss = loss + self.consistency * divergence(logits, logits).mean()
-        if self.entropy:
-            loss = loss + self.entropy * entropy_of(logits).mean()
-        if self.trades and attacked:
-            loss = loss + self.trades * divergence(logits[:, :attacked], extra).sum() / len(images)
-        return torch.stack([loss, (logits.argmax(-1) == labels).float().mean()])
+        return torch.stack([self.loss(logits, extra, labels), (logits.argmax(-1) == labels).float().mean()])
 
     def adversarial_examples(
         self, model: nn.Module, images: Tensor, labels: Tensor, strength: float
     ) -> Tensor:
-        if self.trades:
+        if self.loss.trades:
             with torch.no_grad(), evaluating(model):
-                labels = pooled(self._draw(model, images)).exp()
+                labels = soft_vote(self._draw(model, images)).exp()
         precision = _ATTACK_PRECISIONS.get(self.trainer.precision, "float32")
         with torch.autocast(images.device.type, enabled=False):
             return self.attack.perturb(model, images, labels, precision, strength)
 
     def _draw(self, model: nn.Module, images: Tensor) -> Tensor:
         """Logits of shape (draws, images, classes)."""
-        if shares_draws(model):
-            return torch.stack([model(images) for _ in range(self.draws)]).float()
-        copies = images.expand(self.draws, *images.shape).flatten(0, 1)
-        return model(copies).float().unflatten(0, (self.draws, -1))
+        return Draws([model], None, self.draws).logits(images).float()
 
     def _record(self, loss: Tensor, accuracy: Tensor, batch_idx: int) -> None:
         """Sum on the device and log once an epoch: logging each step would cost more than a small step."""

@@ -1,8 +1,12 @@
-"""Terms that training may add to the cross-entropy. Logits have shape (draws, images, classes)."""
+"""The training loss. Logits have the shape (draws, images, classes)."""
+
+from dataclasses import dataclass
 
 from torch import Tensor
 
-from lit_crdp.attacks.losses import pooled
+from lit_crdp.attacks.losses import LOSSES
+from lit_crdp.errors import check_choice, check_number
+from lit_crdp.voting import soft_vote
 
 
 def divergence(reference: Tensor, logits: Tensor) -> Tensor:
@@ -11,11 +15,37 @@ def divergence(reference: Tensor, logits: Tensor) -> Tensor:
     Against the draws themselves it is the consistency loss (Jeong and Shin 2020). From clean images to their
     adversarial examples it is the robust term of TRADES (Zhang et al. 2019).
     """
-    target = pooled(reference)
+    target = soft_vote(reference)
     return (target.exp() * (target - logits.log_softmax(-1))).sum(-1).mean(0)
 
 
 def entropy_of(logits: Tensor) -> Tensor:
     """For each image, the entropy of the mean softmax. It keeps the consistency loss from flattening it."""
-    scores = pooled(logits)
+    scores = soft_vote(logits)
     return -(scores.exp() * scores).sum(-1)
+
+
+@dataclass
+class TrainingLoss:
+    """A cross-entropy, and the weights of the terms that are added to it."""
+
+    kind: str
+    consistency: float
+    entropy: float
+    trades: float
+
+    def __post_init__(self) -> None:
+        self.kind = check_choice("loss", self.kind, LOSSES)
+        for name in ("consistency", "entropy", "trades"):
+            check_number(name, getattr(self, name), at_least=0)
+
+    def __call__(self, logits: Tensor, adversarial: Tensor, labels: Tensor) -> Tensor:
+        """For TRADES, `adversarial` holds the logits of examples made from the first images."""
+        loss = LOSSES[self.kind](logits, labels).sum()
+        if self.consistency:
+            loss = loss + self.consistency * divergence(logits, logits).sum()
+        if self.entropy:
+            loss = loss + self.entropy * entropy_of(logits).sum()
+        if attacked := adversarial.shape[1]:
+            loss = loss + self.trades * divergence(logits[:, :attacked], adversarial).sum()
+        return loss / len(labels)

@@ -106,9 +106,9 @@ def prefer_channels_last(model: nn.Module, example: Tensor) -> None:
     """Give the model's own weights the faster layout, unless its code cannot work with that."""
     try:
         with evaluating(model), seeded(example.device, "probe"):
-            model.to(memory_format=torch.channels_last)(example)  # type: ignore[call-overload]
+            model.to(memory_format=torch.channels_last)(example)
     except RuntimeError:
-        model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        model.to(memory_format=torch.contiguous_format)
 
 
 def _fingerprint(model: nn.Module) -> Hashable:

@@ -24,12 +24,12 @@ class PooledConvolution(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         weight, bias = self.convolution.weight, self.convolution.bias
-        (height, width), (above, beside) = weight.shape[2:], self.convolution.padding
+        (height, width), (above, beside) = weight.shape[2:], map(int, self.convolution.padding)
         spare = 0 if (height + 1) * (width + 1) % _ALIGNMENT == 0 else -(width + 1) % _ALIGNMENT
         # The windows of the padded kernel are its four placements within a patch.
         framed = pad(weight, (1, 1 + spare, 1, 1))
         kernels = framed.unfold(2, height + 1, 1).unfold(3, width + 1 + spare, 1).permute(2, 3, 0, 1, 4, 5)
-        images = pad(images.to(weight.dtype), (beside, beside + spare, above, above))  # type: ignore[arg-type, operator]
+        images = pad(images.to(weight.dtype), (beside, beside + spare, above, above))
         patches = images.unfold(2, height + 1, 2).unfold(3, width + 1 + spare, 2).permute(0, 2, 3, 1, 4, 5)
         biases = None if bias is None else bias.repeat(4)
         windows = linear(patches.flatten(3), kernels.flatten(3).flatten(0, 2), biases).unflatten(3, (4, -1))

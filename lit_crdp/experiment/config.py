@@ -177,7 +177,7 @@ def _short_errors() -> Iterator[None]:
 
 
 def _setting_names() -> set[str]:
-    classes = [Trainer, *_SECTIONS.values(), Noise, PGD, Optimization, Augmentation]
+    classes: list[type] = [Trainer, *_SECTIONS.values(), Noise, PGD, Optimization, Augmentation]
     classes += [Defense, *DEFENSES, ImageData, *DATA_MODULES]
     names = {name for kind in classes for name in inspect.signature(kind).parameters} - {"kwargs"}
     return names | {*CLASSES, *_SECTIONS, "seed_everything", "trainer"}

@@ -12,7 +12,7 @@ CLASSES: dict[str, Sequence[type]] = {"data": DATA_MODULES, "model": DEFENSES}
 Made = TypeVar("Made")
 
 
-def own_class(section: str, class_path: object) -> type:
+def own_class(section: str, class_path: object) -> type[Any]:
     """The data module or defense with this name, which may begin with its place in the package."""
     package, _, name = str(class_path).rpartition(".")
     for option in CLASSES[section]:

@@ -20,7 +20,7 @@ from lit_crdp.errors import UserError
 from lit_crdp.execution import native_precision
 
 HARDWARE = ("accelerator", "devices", "num_nodes")
-_FIXED = {
+_FIXED: dict[str, Any] = {
     "enable_checkpointing": False,
     "inference_mode": False,
     "num_sanity_val_steps": 0,
