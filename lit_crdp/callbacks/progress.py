@@ -32,10 +32,15 @@ def progress_bar(
         def advance(amount: float) -> None:
             nonlocal last_line
             bar.advance(task.id, amount)
-            if shown and hidden and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            if (
+                shown
+                and hidden
+                and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES
+                and task.time_remaining
+            ):
                 last_line = time.monotonic()
                 log.info(
-                    "%s: %.0f%%, %s left", title, task.percentage, timedelta(seconds=task.time_remaining or 0)
+                    "%s: %.0f%%, %s left", title, task.percentage, timedelta(seconds=task.time_remaining)
                 )
 
         yield advance
