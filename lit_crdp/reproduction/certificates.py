@@ -36,7 +36,8 @@ def certified_tables(folder: ReproductionFolder) -> Iterator[Table]:
         note = (
             "L and the radius are both in the row's units; the scale is in pixel units. The l2 and l1 "
             "columns use the two-class bound. The PixelDP bound, which is the paper's, is in l1 for Laplace "
-            "noise and in l2 for Gaussian noise."
+            "noise and in l2 for Gaussian noise. Default training adds warm-up and cosine decay to the "
+            "paper's, and clamps pixels under Laplace noise."
         )
         yield Table(f"Figures 6 to 9: certified at {THRESHOLD}", rows, note)
 
@@ -46,6 +47,7 @@ def _row(curve: Curve, answer: Answer) -> dict[str, Any]:
     row: dict[str, Any] = {
         "Figure": curve.figure,
         "Noise on": _PLACES[curve.placement],
+        "Training": curve.training,
         "Units": curve.units,
         "L": curve.calibration_radius,
         "Scale": curve.noise.scale,
@@ -63,7 +65,7 @@ def _row(curve: Curve, answer: Answer) -> dict[str, Any]:
 def figures_6_to_9(folder: ReproductionFolder) -> Iterator[Plot]:
     """In l2, as the paper labels its axes, and for Laplace noise also in its own norm, l1."""
     answers = _answers(folder)
-    for curves in grouped(answers, lambda curve: (curve.figure, curve.placement)).values():
+    for curves in grouped(answers, lambda curve: (curve.figure, curve.placement, curve.training)).values():
         if any(answers[curve].evaluation for curve in curves):
             for norm in dict.fromkeys(["l2", curves[0].noise.distribution.norm]):
                 yield _figure({curve: answers[curve] for curve in curves}, norm)
@@ -97,7 +99,7 @@ def _figure(answers: dict[Curve, Answer], norm: str) -> Plot:
     return replace(
         plot,
         title=f"Figure {first.figure}: {kind.capitalize()} noise on {_PLACES[first.placement]}, "
-        f"epsilon {epsilon:g}, {norm}",
+        f"epsilon {epsilon:g}, {first.training} training, {norm}",
         x_label=f"{norm} radius T, in each curve's units",
         y_label="Certified accuracy",
         series=series,

@@ -47,7 +47,7 @@ def describe(folder: ReproductionFolder, scale: Scale) -> Report:
     answers = [answer for question in scale.questions if (answer := folder.answer(question))]
     verdict = [Text(f"Reductions. {scale.reductions}")] if scale.reductions else []
     if failed := sorted({f"{answer.run.name} {answer.failure}" for answer in answers if answer.failure}):
-        verdict.append(Text(f"Under the paper's recipe, {'; '.join(failed)}.", warning=True))
+        verdict.append(Text(f"Without a result: {'; '.join(failed)}.", warning=True))
     runs = [_run_row(run) for run in folder.finished_runs]
     sections = [
         Section("Accuracy under attack", [*accuracy_tables(folder), *figure_5(folder)]),

@@ -12,6 +12,8 @@ from lit_crdp.noise import Noise
 # The paper normalises images before it perturbs them, and never says on which side its radii lie.
 UNITS = ("pixel", "normalised")
 PLACEMENTS = ("input", "first_layer")
+# Under noise the paper's optimiser often collapses, which would leave its claims about noise untested.
+TRAININGS = ("paper", "default")
 STATED_RADIUS = {"mnist": 0.3, "cifar10": 0.1}
 FIGURES = {6: ("laplace", 0.5), 7: ("laplace", 1.0), 8: ("gaussian", 0.5), 9: ("gaussian", 1.0)}
 CALIBRATION_RADII = (0.03, 0.1, 0.3, 0.5, 1.0)  # the paper's text names only the first and the last
@@ -68,7 +70,8 @@ class Curve:
     figure: int
     calibration_radius: float
     units: str
-    placement: str
+    placement: str = "input"
+    training: str = "paper"
     data: ClassVar = "mnist"
     part: ClassVar = "certificates"
 
@@ -79,7 +82,8 @@ class Curve:
         return Noise(kind, privacy_epsilon=epsilon, calibration_radius=radius, placement=self.placement)
 
     def __str__(self) -> str:
-        return f"figure {self.figure}: L {self.calibration_radius:g} in {self.units} units, {self.placement}"
+        run = f"{self.placement}, {self.training} training"
+        return f"figure {self.figure}: L {self.calibration_radius:g} in {self.units} units, {run}"
 
 
 Question = Cell | Transfer | Curve
@@ -96,6 +100,6 @@ def cells(data: str, attack: str, *models: str) -> list[Cell]:
 
 
 CURVES = [
-    Curve(figure, radius, units, placement)
-    for placement, figure, units, radius in product(PLACEMENTS, FIGURES, UNITS, CALIBRATION_RADII)
+    Curve(figure, radius, units, *run)
+    for *run, figure, units, radius in product(PLACEMENTS, TRAININGS, FIGURES, UNITS, CALIBRATION_RADII)
 ]

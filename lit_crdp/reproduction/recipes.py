@@ -1,11 +1,12 @@
 """The run that answers each question: a preset, and the changes to it."""
 
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from lit_crdp.defenses import Optimization
 from lit_crdp.experiment.arguments import config_path
 from lit_crdp.experiment.reading import read_yaml
 from lit_crdp.reproduction.questions import STATED_RADIUS, Cell, Curve, Question, Transfer, in_pixels
@@ -102,16 +103,18 @@ class Recipes:
     def _noisy(self, curve: Curve) -> Recipe:
         """By its scale, through which alone L and epsilon act."""
         noise = curve.noise
-        changes = {
+        changes: dict[str, Any] = {
             "model.noise.privacy_epsilon": None,
             "model.noise.calibration_radius": None,
             "model.noise.scale": noise.scale,
             "model.noise.placement": noise.placement,
             "certification.images": self.scale.questions[curve],
         }
+        if curve.training == "default":
+            changes |= {"model.optimizer": asdict(Optimization()), "model.noise.clamp": None}
         return self._recipe(
             "mnist",
-            f"{noise.kind}-{noise.scale:.4g}-{noise.placement}-{curve.units}",
+            f"{noise.kind}-{noise.scale:.4g}-{noise.placement}-{curve.units}-{curve.training}",
             f"paper-mnist-{noise.kind}",
             changes | self._training_attack("mnist", STATED_RADIUS["mnist"], curve.units),
         )

@@ -51,11 +51,13 @@ _UNDER_THE_SUITE = [
     Cell("mnist", "adversarial", 0.3, "normalised", "standard"),
     Cell("mnist", "ensemble", 0.3, "pixel", "standard"),
 ]
+# At epsilon 0.5, L = 0.5 is the run that L = 1 is at epsilon 1, and so costs nothing.
 _FEW_CURVES = [
-    *(Curve(figure, 1.0, units, "input") for figure in FIGURES for units in UNITS),
-    *(Curve(figure, 0.5, units, "input") for figure in (6, 8) for units in UNITS),  # Figures 7 and 9's runs
-    Curve(6, 0.03, "pixel", "input"),
-    Curve(6, 1.0, "pixel", "first_layer"),
+    *(Curve(6, 1.0, units) for units in UNITS),
+    Curve(7, 1.0, "pixel"),
+    Curve(6, 0.03, "pixel"),
+    *(Curve(figure, 1.0, units, training="default") for figure in FIGURES for units in UNITS),
+    *(Curve(figure, 0.5, units, training="default") for figure in (6, 8) for units in UNITS),
 ]
 REDUCED = Scale(
     "reduced",
@@ -78,7 +80,8 @@ REDUCED = Scale(
         Cell("cifar10", "undefended", 0.1, "pixel", "standard"),
         Cell("cifar10", "adversarial", 0.1, "pixel", "standard"),
     )
-    | _on(100, *_UNDER_THE_SUITE),
+    | _on(100, *_UNDER_THE_SUITE)
+    | _on(150, Curve(6, 1.0, "pixel", "first_layer")),
     settings={
         "mnist": _SHORT_TRAINING
         | {

@@ -150,7 +150,7 @@ def test_a_divergence_is_recorded_and_an_interruption_leaves_a_report(output, mo
     monkeypatch.setattr(measuring, "fit", fit)
     assert reproduce(output) == 130
     page = (output / "report.html").read_text()
-    assert "1 of 2" in page and "input-pixel diverged" in page
+    assert "1 of 2" in page and "input-pixel-paper diverged" in page
 
 
 def test_mistakes_show_before_any_work(output, tmp_path, capsys):
