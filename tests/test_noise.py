@@ -63,12 +63,12 @@ def test_noise_is_added_in_float32_under_autocast():
 
 
 def test_a_first_layer_cannot_outgrow_its_noise():
-    layer, inputs = nn.Linear(1, 1, bias=False).requires_grad_(False), torch.zeros(20_000, 1)
+    layer, inputs = nn.Linear(1, 2, bias=False).requires_grad_(False), torch.zeros(20_000, 1)
     model = Noisy(nn.Sequential(layer), Noise(scale=0.5, placement="first_layer"))
     for weight in (1.0, 100.0):
         layer.weight.fill_(weight)
         guarantee = model.guarantee(inputs)
-        assert model(inputs).std() == pytest.approx(0.5 * weight, rel=0.03)
+        assert model(inputs).std() == pytest.approx(0.5 * weight * 2**0.5, rel=0.03)
         assert guarantee.scale / guarantee.sensitivity["l2"] == pytest.approx(0.5)
 
 

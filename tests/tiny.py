@@ -37,6 +37,11 @@ class Constant(Perceptron):
         return super().forward(images) * 0 + torch.arange(10)
 
 
+class Negated(Perceptron):
+    def forward(self, images):
+        return -super().forward(images)
+
+
 class Exploding(Perceptron):
     """Sound in the checks before training, and NaN once it trains."""
 

@@ -109,4 +109,4 @@ class Pool:
         return answers(self.members[0], self._logits[name])
 
     def _run(self, function: Callable[[Tensor], Tensor], batches: Sequence[Tensor]) -> Tensor:
-        return torch.cat([function(batch.to(self.device)).cpu() for batch in batches])
+        return torch.cat([function(batch.to(self.device, copy=True)).cpu() for batch in batches])

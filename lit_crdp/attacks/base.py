@@ -13,8 +13,10 @@ from lit_crdp.attacks.draws import Draws
 from lit_crdp.attacks.randomized import MixtureVictim, SampledVictim
 from lit_crdp.attacks.search import Search, attacking
 from lit_crdp.attacks.victims import CommitteeVictim, Goal, Victim
-from lit_crdp.classifiers import Committee, Mixture
+from lit_crdp.classifiers import Committee, Noisy, abstains, is_randomized
 from lit_crdp.classifiers.base import check_finite
+from lit_crdp.classifiers.ensembles import WeightedMembers
+from lit_crdp.classifiers.probes import checked_logits
 from lit_crdp.errors import UserError, check_number
 from lit_crdp.execution import device_of, seeded
 from lit_crdp.threat import PIXELS, Ball, Box, check_inputs, get_norm
@@ -33,18 +35,41 @@ def group_size(values: int) -> int:
 def victim_of(model: nn.Module, example: Tensor, goal: Goal, draws: int) -> Victim:
     """The victim for this kind of model. Each gradient of a sampled one averages `draws` draws."""
     stack = Draws.of(model, 2)
+    _check_outputs(stack.members[0], example)
     once, again = (replace(stack, repeats=1).logits(example) for _ in range(2))
-    if once.ndim != 3 or once.shape[-1] < 2:
-        raise UserError(f"The network must give a logit for each class, not shape {tuple(once.shape[1:])}.")
     check_finite(once.isfinite().all())
+    if voters := _noisy_voters(model, draws):
+        return SampledVictim(model, voters, example, goal)
     # A user's own module may be randomized without saying so.
     if stack.repeats > 1 or not torch.allclose(once, again, rtol=1e-4, atol=1e-5):
         return SampledVictim(model, replace(stack, repeats=draws), example, goal)
-    if isinstance(model, Mixture):
+    if stack.member_weights is not None:
         return MixtureVictim(model, stack, example, goal)
     if isinstance(model, Committee):
         return CommitteeVictim(model, Draws(list(model.members), model.weights, 1), example, goal)
     return Victim(model, stack, example, goal)
+
+
+def _noisy_voters(model: nn.Module, draws: int) -> Draws | None:
+    """The members of a vote under noise, so that losses can aim at each. The model itself still judges."""
+    if abstains(model) or not is_randomized(model):
+        return None
+    if isinstance(model, Committee):
+        return Draws(list(model.members), model.weights, draws)
+    if isinstance(model, Noisy) and isinstance(voters := model.network, WeightedMembers):
+        return Draws([Noisy(member, model.noise) for member in voters.members], voters.weights, draws)
+    return None
+
+
+def _check_outputs(network: nn.Module, example: Tensor) -> None:
+    with torch.enable_grad():
+        outputs = checked_logits(network, example.clone().requires_grad_())
+    probabilities = (outputs >= 0).all() and torch.allclose(outputs.sum(1), outputs.new_ones(()))
+    if outputs.requires_grad and probabilities and (outputs.amax(1) == 1).float().mean() >= 0.5:
+        raise UserError(
+            "The network gives probabilities that round to 0 and 1, which leaves attacks nothing to follow "
+            "and flatters it. Remove its last softmax."
+        )
 
 
 def checked_victim(

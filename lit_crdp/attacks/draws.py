@@ -27,6 +27,8 @@ class Draws:
     @classmethod
     def of(cls, model: nn.Module, repeats: int) -> "Draws":
         """The members of a Mixture, or else the model itself; repeated only if they are randomized."""
+        if type(model) is nn.Sequential and len(model) and isinstance(last := model[-1], Mixture):
+            model = Mixture([nn.Sequential(*model[:-1], member) for member in last.members], last.weights)
         if not isinstance(model, Mixture):
             return cls([model], None, repeats if is_randomized(model) else 1)
         parts = [cls.of(member, repeats) for member in model.members]
@@ -56,9 +58,11 @@ class Draws:
         return stacks[0] if len(stacks) == 1 else torch.cat(stacks)
 
     def _repeated(self, member: nn.Module, points: Tensor, run: Runner) -> Tensor:
+        """The member gets a copy of the points, which it may change in place."""
         if self.repeats == 1:
-            return run(member, points).unsqueeze(0)
+            return run(member, points.clone()).unsqueeze(0)
         if shares_draws(member):
-            return torch.stack([run(member, points) for _ in range(self.repeats)])
-        copies = points.expand(self.repeats, *points.shape).flatten(0, 1)
-        return run(member, copies).unflatten(0, (self.repeats, -1))
+            return torch.stack([run(member, points.clone()) for _ in range(self.repeats)])
+        return run(member, points.repeat(self.repeats, *[1] * (points.ndim - 1))).unflatten(
+            0, (self.repeats, -1)
+        )

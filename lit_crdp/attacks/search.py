@@ -92,7 +92,7 @@ class Search:
         # The worst of many noisy readings is mostly the luckiest, and wide probes leave the ball.
         every_point_counts = victim.exact and rule.stays_inside and probe is not by_differences
         # A graph reads the victim's tensors in place, so it must not outlive them or serve another victim.
-        key = (victim.identity, type(rule), loss, probe, ball.norm, ball.radius, ball.box)
+        key = (victim.identity, rule, loss, probe, ball.norm, ball.radius, ball.box)
 
         def run(schedule: Tensor, centre: Tensor, labels: Tensor, *rest: Tensor) -> State:
             aimed, (worst, highest, *state) = rest[: len(aims)], rest[len(aims) :]

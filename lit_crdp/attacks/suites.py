@@ -1,27 +1,37 @@
 """Which attacks run on each kind of model, and on which inputs."""
 
+import logging
 from collections.abc import Callable
 
 from lit_crdp.attacks.adaptive import APGD, SPSA, Funnel, Square
 from lit_crdp.attacks.base import Attack
 from lit_crdp.attacks.climber import LatticeClimber
+from lit_crdp.attacks.noiseless import Noiseless
 from lit_crdp.attacks.pgd import FGSM, PGD
 from lit_crdp.attacks.stage import Stage
 from lit_crdp.attacks.victims import Victim
+from lit_crdp.classifiers import without_noise
+from lit_crdp.classifiers.ensembles import WeightedMembers
 
+log = logging.getLogger(__name__)
 PARTIAL_SHARE = 0.3
 
 
 def standard(victim: Victim, values: int) -> list[Stage]:
     """Short attacks on every input, then long ones where those came closest. Inputs have `values` values."""
     several = len(victim.draws) > 1
-    members = [Stage(LatticeClimber())] if len(victim.draws.members) > 1 else []
+    further = [Stage(LatticeClimber())] if len(victim.draws.members) > 1 else []
+    if not victim.has_gradients:
+        log.warning("The network gives no gradient, so only weaker attacks apply. Is it under torch.no_grad?")
+        further += [Stage(SPSA()), *([Stage(Square(steps=min(5000, 250 * values)))] if victim.exact else [])]
     if not victim.exact:
+        ensemble = isinstance(without_noise(victim.model), WeightedMembers)
         return [
             Stage(APGD(steps=30, random_start=False)),
             Stage(APGD(steps=20, loss="expected", random_start=False)),
             Stage(APGD(steps=15, loss="margin", targets=2, random_start=False)),
-            *members,
+            *([Stage(Noiseless())] if ensemble else []),
+            *further,
             Stage(APGD(steps=20, loss="margin"), closest_only=True),
             Stage(Funnel(steps=40), closest_only=True),
             Stage(SPSA(steps=25), closest_only=True),
@@ -32,7 +42,7 @@ def standard(victim: Victim, values: int) -> list[Stage]:
         Stage(Funnel(steps=40)),
         *([Stage(APGD(steps=30, loss="expected"))] if several else []),
         Stage(APGD(steps=10, loss="margin")),
-        *members,
+        *further,
         Stage(Funnel(loss="margin", targets=3), closest_only=True, passes=5),
         Stage(APGD(loss="dlr"), closest_only=True),
         Stage(Square(steps=min(5000, 250 * values)), closest_only=True, passes=2),

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from lit_crdp.attacks.draws import Draws
+from lit_crdp.attacks.loop import by_gradient
 from lit_crdp.attacks.losses import margin, mean_over_draws
 from lit_crdp.classifiers import Committee, abstains, answers
 from lit_crdp.classifiers.base import check_finite
 from lit_crdp.errors import UserError, check_choice, check_count
 from lit_crdp.execution import FastModel, batch_rows
+from lit_crdp.threat import NORMS, Ball
 from lit_crdp.voting import check_threshold, decide_weighted
 
 TARGETS = ("draw", "vote")
@@ -74,6 +77,13 @@ class Victim:
     def check_labels(self, labels: Tensor) -> None:
         if not 0 <= labels.min() <= labels.max() < self.classes:
             raise UserError(f"Labels must lie between 0 and {self.classes - 1}, the network's classes.")
+
+    @cached_property
+    def has_gradients(self) -> bool:
+        def top_logit(points: Tensor) -> Tensor:
+            return self.draws.logits(points).amax(-1).sum(0)
+
+        return bool(by_gradient(top_logit, Ball(self.example, NORMS["l2"], 0), self.example).gradient.any())
 
     def fast(self, precision: str) -> FastModel:
         if precision not in self._fast:

@@ -72,9 +72,9 @@ class Selection:
                 f"selection.monitor must be one of {', '.join(options)}, not {self.monitor}.{hint}"
             )
 
-    def merit(self, figures: Mapping[str, Any], epoch: int) -> float:
+    def merit(self, figures: Mapping[str, Any], step: int) -> float:
         if self.monitor == "last":
-            return epoch
+            return step
         return float(figures[self.monitor]) * (-1 if self.monitor.endswith("loss") else 1)
 
 
@@ -99,15 +99,24 @@ class Checkpoints(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._stop_if_stale(trainer)
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._steps = trainer.estimated_stepping_batches
+
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # A stream for each epoch and rank: resuming needs no saved random state, and ranks differ.
         torch.manual_seed(derive_seed(self._seed, "epoch", trainer.current_epoch, trainer.global_rank))
+        trainer.callback_metrics.clear()  # or an epoch without validation would repeat the last one's figures
         self._started = time.monotonic()
+
+    def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        """Have the final weights validated wherever training ends, so that they can be selected."""
+        if trainer.should_stop or trainer.global_step >= self._steps:
+            trainer.should_stop, trainer.check_val_every_n_epoch = True, 1
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if pl_module.stage != pl_module.stages - 1:  # type: ignore[operator]
             return  # some members are still untrained
-        merit = self._selection.merit(trainer.callback_metrics, trainer.current_epoch)
+        merit = self._selection.merit(trainer.callback_metrics, trainer.global_step)
         if trainer.strategy.broadcast(merit > self._best_merit):
             self._best_merit, self._stale = merit, 0
             self.save_best(trainer, pl_module)

@@ -16,7 +16,7 @@ VOTE_DRAWS = 33
 def draw_answers(classifier: nn.Module, images: Tensor) -> Tensor:
     """Shape (draws, images). One call for each draw, since a call may share its draw among the images."""
     draws = VOTE_DRAWS if is_randomized(classifier) else 1
-    return torch.stack([answers(classifier, classifier(images)) for _ in range(draws)]).cpu()
+    return torch.stack([answers(classifier, classifier(images.clone())) for _ in range(draws)]).cpu()
 
 
 class PlainAccuracy(GroupedEvaluation):

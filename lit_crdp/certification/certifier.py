@@ -101,4 +101,4 @@ def certify(
         raise UserError(f"Labels must lie between 0 and {certifier.classes - 1}, the network's classes.")
     groups = images.split(group_size(certifier.device))
     draws = Draws.joined([certifier.draw(group, number) for number, group in enumerate(groups)])
-    return Certificates(draws, certification, labels)
+    return Certificates(draws, certification, None if labels is None else labels.long())

@@ -109,6 +109,10 @@ def certified_radius(
     if table.ndim != 1 or len(table) < 2 or (table < 0).any() or (table % 1 != 0).any():
         raise UserError("counts must be whole, non-negative numbers, one for each of at least two classes.")
     check_count("label", int(label), at_least=0, at_most=len(table) - 1)
+    if positive_class is not None and len(table) != 2:
+        raise UserError(
+            f"positive_class needs two classes, not {len(table)}: add up the counts of each side."
+        )
     if noise.calibration_norm not in (None, noise.distribution.norm):
         raise UserError("The scale of this noise depends on the size of the input: use certify.")
     settings = Certification(

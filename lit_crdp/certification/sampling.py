@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from lit_crdp.certification.settings import Certification
 from lit_crdp.classifiers import Classifier
 from lit_crdp.classifiers.base import check_finite
-from lit_crdp.errors import UserError
 from lit_crdp.execution import FastModel, batch_rows
 from lit_crdp.voting import sample_labels
 
@@ -36,10 +35,7 @@ class Sampler:
         self, classifier: Classifier, example: Tensor, settings: Certification, passes: float
     ) -> None:
         self._soft, prepared = settings.scores == "soft", classifier.prepare(example)
-        logits = classifier.draw(*(part[:1] for part in prepared))
-        if logits.ndim != 2 or logits.shape[1] < 2:
-            raise UserError(f"The network must give a logit for each class, not shape {tuple(logits.shape)}.")
-        self.classes = logits.shape[1]
+        self.classes = classifier.draw(*(part[:1] for part in prepared)).shape[1]
         self._fast = FastModel(_Draw(classifier), *prepared, precision=settings.precision, gradients=False)
         self._rows = settings.batch_size or batch_rows(self._fast, *prepared)
         self.precision = self._fast.precision

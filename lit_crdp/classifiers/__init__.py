@@ -13,6 +13,7 @@ from lit_crdp.classifiers.frozen import frozen_draw
 from lit_crdp.classifiers.noisy import Noisy
 from lit_crdp.classifiers.regions import Intersection, Union, union_of_intersections
 from lit_crdp.classifiers.smoothed import Smoothed, derandomize
+from lit_crdp.classifiers.structure import networks_of, without_noise
 from lit_crdp.classifiers.weight_noisy import WeightNoisy
 
 __all__ = [
@@ -34,5 +35,7 @@ __all__ = [
     "has_input_noise",
     "is_finite_mixture",
     "is_randomized",
+    "networks_of",
     "union_of_intersections",
+    "without_noise",
 ]

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from lit_crdp.errors import NonFiniteOutput, NotCertifiable
 from lit_crdp.noise import Guarantee
@@ -77,9 +76,8 @@ def guarantee_of(model: nn.Module, example: Tensor) -> Guarantee:
             f"{type(model).__name__} adds no noise, so it has no certificate. "
             "Wrap it as Noisy(network, Noise(...)), or use the CRDP defense."
         )
-    guarantee = model.guarantee(example)
     if shares_draws(model):
-        raise NotCertifiable("Weight noise is shared by a whole batch, so its counts are not independent.")
-    if any(isinstance(module, _BatchNorm) and module.running_var is None for module in model.modules()):
-        raise NotCertifiable("Batch norm without running statistics lets one draw change another's answer.")
-    return guarantee
+        raise NotCertifiable(
+            "Weight noise gives no certificate: a batch shares it, so counts are not independent."
+        )
+    return model.guarantee(example)

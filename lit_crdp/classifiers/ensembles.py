@@ -38,8 +38,8 @@ class WeightedMembers(Classifier):
         )
 
     def member_logits(self, inputs: Tensor) -> Tensor:
-        """Shape (members, rows, classes)."""
-        return torch.stack([member(inputs) for member in self.members])
+        """Shape (members, rows, classes). Each gets a copy, which it may change in place."""
+        return torch.stack([member(inputs.clone()) for member in self.members])
 
 
 class Mixture(WeightedMembers):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_crdp.classifiers.base import Classifier
+from lit_crdp.classifiers.probes import check_independent_rows
 from lit_crdp.networks.first_layer import FirstLayer
 from lit_crdp.networks.sensitivity import Sensitivity
 from lit_crdp.noise import Guarantee, Noise
@@ -52,6 +53,7 @@ class Noisy(Classifier):
 
     @torch.no_grad()
     def guarantee(self, example: Tensor) -> Guarantee:
+        check_independent_rows(self.network, example)
         _, scale, sensitivity = self._centre_and_scale(example[:1])
         bounds = {norm: bound.item() for norm, bound in sensitivity._asdict().items()}
         return Guarantee(self.noise.kind, scale.item(), bounds, self.noise.privacy_delta)

@@ -49,7 +49,7 @@ class Defense(LightningModule):
         radius_ramp_epochs: Epochs over which the attack's radius and step rise from zero.
         trades: The weight of the TRADES loss, which keeps attacked images and adds their examples.
         draws: Draws of a randomized classifier for each training image.
-        loss: expected, the mean loss of those draws; or vote, the loss of their mean softmax.
+        loss: expected, the mean loss of those draws; vote, that of their mean softmax; or vote_margin.
         consistency: The weight of the loss that makes those draws agree.
         entropy: The weight of the loss that makes their mean softmax confident.
         optimizer: The optimiser, its schedule and weight averaging.
@@ -194,7 +194,7 @@ class Defense(LightningModule):
         """Sum on the device and log once an epoch: logging each step would cost more than a small step."""
         figures, steps = torch.stack([loss, accuracy]), batch_idx + 1
         self._totals: Tensor = figures if batch_idx == 0 else self._totals + figures
-        last = steps == self.trainer.num_training_batches
+        last = steps == self.trainer.num_training_batches or self.global_step + 1 == self.trainer.max_steps
         if last or steps % _STEPS_BETWEEN_CHECKS == 1:
             check_finite(self._totals.isfinite().all())
         if last:
@@ -211,7 +211,8 @@ class Defense(LightningModule):
             )
 
     def configure_optimizers(self) -> Any:
-        fused = self.device.type in ("cpu", "cuda") and self.trainer.precision != "16-mixed"
+        # Lightning refuses to clip the gradients of a fused optimiser.
+        fused = self.device.type in ("cpu", "cuda") and not self.trainer.gradient_clip_val
         optimizer, steps = self.optimization.optimizer(self, fused), self.trainer.estimated_stepping_batches
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.rate_factor(step, steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from lit_crdp.attacks.losses import LOSSES
+from lit_crdp.attacks.losses import LOSSES, Loss
 from lit_crdp.errors import check_choice, check_number
-from lit_crdp.voting import soft_vote
+from lit_crdp.voting import one_hot, soft_vote
+
+_LOG_RATIO, _SHARPNESS = 0.7, 4
 
 
 def divergence(reference: Tensor, logits: Tensor) -> Tensor:
@@ -25,6 +27,19 @@ def entropy_of(logits: Tensor) -> Tensor:
     return -(scores.exp() * scores).sum(-1)
 
 
+def vote_margin_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Presses on each image until its class is about twice as likely as any other under the noise.
+
+    The two-class radius depends on that ratio, and not on the class's own probability. It needs many draws.
+    """
+    scores = soft_vote(logits)
+    handicapped = scores - _LOG_RATIO * one_hot(labels, scores.shape[-1])
+    return nn.functional.cross_entropy(_SHARPNESS * handicapped, labels, reduction="none")
+
+
+_KINDS: dict[str, Loss] = {**LOSSES, "vote_margin": vote_margin_loss}
+
+
 @dataclass
 class TrainingLoss:
     """A cross-entropy, and the weights of the terms that are added to it."""
@@ -35,13 +50,13 @@ class TrainingLoss:
     trades: float
 
     def __post_init__(self) -> None:
-        self.kind = check_choice("loss", self.kind, LOSSES)
+        self.kind = check_choice("loss", self.kind, _KINDS)
         for name in ("consistency", "entropy", "trades"):
             check_number(name, getattr(self, name), at_least=0)
 
     def __call__(self, logits: Tensor, adversarial: Tensor, labels: Tensor) -> Tensor:
         """For TRADES, `adversarial` holds the logits of examples made from the first images."""
-        loss = LOSSES[self.kind](logits, labels).sum()
+        loss = _KINDS[self.kind](logits, labels).sum()
         if self.consistency:
             loss = loss + self.consistency * divergence(logits, logits).sum()
         if self.entropy:

@@ -2,7 +2,7 @@
 
 from lit_crdp.execution.batches import batch_rows
 from lit_crdp.execution.fast import PRECISIONS, FastModel, native_precision, prefer_channels_last
-from lit_crdp.execution.state import derive_seed, device_of, evaluating, seeded, substituted
+from lit_crdp.execution.state import derive_seed, device_of, evaluating, random_state, seeded, substituted
 
 __all__ = [
     "PRECISIONS",
@@ -13,6 +13,7 @@ __all__ = [
     "evaluating",
     "native_precision",
     "prefer_channels_last",
+    "random_state",
     "seeded",
     "substituted",
 ]

@@ -26,7 +26,7 @@ class _WidestRow(TorchFunctionMode):
 def batch_rows(function: Callable[..., Tensor], *example: Tensor) -> int:
     """A power of two that suits `function`. It depends on shapes alone, so that results can be repeated."""
     with _WidestRow() as widest:
-        function(*(value[:1] for value in example))
+        function(*(value[:1].clone() for value in example))
     budget = _CPU_VALUES if example[0].is_cpu else _GPU_VALUES
     rows = min(max(budget // max(widest.values, example[0][0].numel()), _FEWEST_ROWS), _MOST_ROWS)
     return 1 << (rows.bit_length() - 1)

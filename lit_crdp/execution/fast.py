@@ -134,7 +134,7 @@ def _tune(model: nn.Module, example: list[Tensor], precision: str, gradients: bo
 
     def probe(tuning: _Tuning) -> Tensor:
         with seeded(device, "probe"):
-            return tuning.run(model, *example)
+            return tuning.run(model, *(value.clone() for value in example))
 
     exact = probe(plain)
     tolerance = _MOST_ROUNDING * (exact.amax(-1) - exact.amin(-1)).mean()

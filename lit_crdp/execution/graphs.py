@@ -1,16 +1,21 @@
 """CUDA graphs: replay a function's kernels without the cost of launching each one."""
 
-import pickle
-import random
-from collections.abc import Callable, Hashable
+import gc
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from weakref import WeakSet
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from lit_crdp.execution.state import random_state
+
 Outputs = tuple[Tensor, ...]
-_MOST_GRAPHS = 8
+_HOST = torch.device("cpu")
+_MOST_GRAPHS = 32
+_LIVING: defaultdict[torch.device, WeakSet[torch.cuda.CUDAGraph]] = defaultdict(WeakSet)
 
 
 @dataclass
@@ -50,12 +55,12 @@ class Replayer:
 
     def _rehearse(self, key: Hashable, function: Callable[..., Outputs], inputs: Outputs) -> Outputs:
         """Run once, which warms the kernels up, and note whether a graph would do the same."""
-        host_state, mode = _host_random_state(), torch.cuda.get_sync_debug_mode()
+        host_state, mode = random_state(_HOST), torch.cuda.get_sync_debug_mode()
         self._capturable[key] = False
         torch.cuda.set_sync_debug_mode("error")
         try:
             outputs = function(*inputs)
-            self._capturable[key] = _host_random_state() == host_state
+            self._capturable[key] = random_state(_HOST) == host_state
             return outputs
         except RuntimeError as error:
             if "synchronizing" not in str(error):
@@ -68,14 +73,28 @@ class Replayer:
         if len(self._graphs) == _MOST_GRAPHS:
             del self._graphs[next(iter(self._graphs))]
         graph, slots = torch.cuda.CUDAGraph(), tuple(value.clone() for value in inputs)
+        # One pool for all graphs. With a pool each, they would hold a whole pass each, and destroying the
+        # first would free the cuBLAS workspace of the others. Sharing is safe as outputs are copied at once.
+        living = _LIVING[inputs[0].device]
+        sibling = next(iter(living), None)
+        capture = torch.cuda.graph(graph, sibling and sibling.pool(), capture_error_mode="thread_local")
         try:
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            with _without_garbage_collection(), capture:
                 outputs = function(*slots)
-        except RuntimeError:
+        except torch.OutOfMemoryError:
             self._capturable[key] = False
         else:
+            living.add(graph)
             self._graphs[key] = _Graph(graph, slots, outputs)
 
 
-def _host_random_state() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Collecting an old graph would break the capture in progress."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

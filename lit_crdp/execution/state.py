@@ -1,11 +1,14 @@
 """Borrow a model's mode and weights, and torch's random state, and give them back unchanged."""
 
+import pickle
+import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import blake2b
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -47,6 +50,12 @@ def substituted(model: nn.Module, substitutes: Mapping[Any, Any]) -> Iterator[No
     finally:
         for registry, name, part in places:
             registry[name] = part
+
+
+def random_state(device: torch.device) -> bytes:
+    """Changes whenever a global generator of Python, NumPy or torch is used, on the host or on `device`."""
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    return pickle.dumps((random.getstate(), np.random.get_state(), [state.numpy() for state in states]))
 
 
 def derive_seed(*keys: int | str) -> int:

@@ -10,10 +10,12 @@ from lit_crdp.errors import Collapsed
 from lit_crdp.experiment.certify import check_not_collapsed, evaluate_run
 from lit_crdp.experiment.config import Config, instantiate
 from lit_crdp.experiment.examples import save_examples
-from lit_crdp.experiment.run import Run
+from lit_crdp.experiment.run import Run, open_run
 from lit_crdp.experiment.sameness import check_same_inputs, check_same_settings
 from lit_crdp.experiment.tracking import tracked
+from lit_crdp.experiment.trainers import new_trainer
 from lit_crdp.experiment.training import prepare, train
+from lit_crdp.networks import is_built_in
 from lit_crdp.report import write_report
 from lit_crdp.runs import RunFolder, write_json
 
@@ -25,7 +27,10 @@ def fit(config: Config, run_dir: str | Path) -> dict[str, Any] | None:
     setup = instantiate(config)
     if folder.trained:
         check_same_inputs(folder, setup)
+        if not is_built_in(network := config["model"]["init_args"]["network"]):
+            open_run(folder.path, network)  # refuses code that has changed since
     if not folder.finished:
+        new_trainer(setup.trainer)  # refuses its settings before the folder is claimed
         run = prepare(setup, folder)
         if not run.is_main:
             train(run)

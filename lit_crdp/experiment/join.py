@@ -57,11 +57,13 @@ class Join:
 
     def __str__(self) -> str:
         summary, rows = self.attack.summary, self.rows
+        # Early stopping decided its own radii only, which may be smaller than this one.
+        bound = "at least " if self.certification.summary["stopped_early"] else ""
         return (
             f"At {summary['norm']} radius {summary['radius']:.4g}, on {len(rows):,} images: "
-            f"{rows.certified.mean():.1%} certified ({self.certification.name}), {rows.robust.mean():.1%} "
-            f"withstand the {summary['attack']} attack, {self.refuted:,} fooled inside a certified radius "
-            f"(chance allows {self.allowed:,})."
+            f"{bound}{rows.certified.mean():.1%} certified ({self.certification.name}), "
+            f"{rows.robust.mean():.1%} withstand the {summary['attack']} attack, "
+            f"{self.refuted:,} fooled inside a certified radius (chance allows {self.allowed:,})."
         )
 
 

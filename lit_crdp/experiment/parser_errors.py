@@ -36,6 +36,8 @@ def short_error(message: str, names: Collection[str]) -> UserError:
     path = list(dict.fromkeys(re.findall(r'Parser key "(.*)":', message)))
     if unknown := _UNKNOWN.search(message):
         return unknown_setting(".".join([*path, *filter(None, unknown.groups())]), names)
+    if required := re.search(r"arguments are required: (.*)", message):
+        return UserError(f"The settings lack {required[1]}. Start from a preset, as in --config mnist-quick.")
     key = ".".join(path)
     lines = (line.strip().removeprefix("- ") for line in message.splitlines())
     cause = next((line for line in lines if not line.startswith(_SCAFFOLDING) and "NoneType" not in line), "")

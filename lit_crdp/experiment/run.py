@@ -16,6 +16,7 @@ from lit_crdp.callbacks import GroupedEvaluation, read_checkpoint
 from lit_crdp.data import ImageData, Images
 from lit_crdp.errors import UserError, check_count
 from lit_crdp.experiment.config import Config, Setup, instantiate
+from lit_crdp.experiment.sameness import check_same_behaviour
 from lit_crdp.experiment.trainers import new_trainer
 from lit_crdp.networks import is_built_in
 from lit_crdp.networks.weights import load_state
@@ -108,6 +109,8 @@ def open_run(
     with torch.random.fork_rng(devices=[]):
         setup.defense.build(tuple(training["input_shape"]), len(training["class_names"]), pretrained=False)
     restore_best(folder, setup)
+    if network is not None:
+        check_same_behaviour(folder, setup.defense.classifier)
     return Run(folder, setup, hardware or {})
 
 

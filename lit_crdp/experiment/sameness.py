@@ -1,12 +1,22 @@
-"""A run folder belongs to one config and one set of input files."""
+"""A run folder belongs to one config, one set of input files and one network."""
 
 import hashlib
+import math
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+import torch
+from torch import nn
+
+from lit_crdp.classifiers import networks_of
 from lit_crdp.errors import UserError
+from lit_crdp.execution import device_of, evaluating
 from lit_crdp.experiment.config import Config, Setup, identity
 from lit_crdp.runs import RunFolder, read_json, write_json
+
+_ROUNDING = 0.01  # as between devices
 
 
 def check_same_settings(folder: RunFolder, config: Config) -> None:
@@ -41,3 +51,30 @@ def _fingerprints(setup: Setup) -> dict[str, str]:
         with suppress(OSError), Path(setup.defense.weights).open("rb") as file:
             found["weights"] = hashlib.file_digest(file, "sha256").hexdigest()
     return found
+
+
+@torch.no_grad()
+def behaviour(classifier: nn.Module, input_shape: Sequence[int]) -> list[list[float]] | None:
+    """Each network's logits for one fixed image; None where they vary from call to call."""
+    image = torch.arange(math.prod(input_shape)).sin().square().reshape(1, *input_shape)
+    with evaluating(classifier):
+        once, again = (
+            [
+                network(image.to(device_of(network, image), copy=True))[0].tolist()
+                for network in networks_of(classifier)
+            ]
+            for _ in range(2)
+        )
+    return once if once == again and np.isfinite(once).all() else None
+
+
+def check_same_behaviour(folder: RunFolder, classifier: nn.Module) -> None:
+    """Outside code can change while its weights still fit, and the stored results are about the old code."""
+    then, now = folder.training["behaviour"], behaviour(classifier, folder.training["input_shape"])
+    if then is not None and (
+        now is None or np.abs(np.subtract(now, then)).max() > _ROUNDING * np.abs(then).max()
+    ):
+        raise UserError(
+            f"This network does not compute what the one in {folder.path} did. To evaluate it, make "
+            f"a new run with --model.weights {folder.best_checkpoint} --trainer.max_epochs 0."
+        )

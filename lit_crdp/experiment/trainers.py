@@ -10,13 +10,14 @@ from functools import cache
 from threading import Thread
 from typing import Any
 
+import torch
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
 from lit_crdp.callbacks import AtomicCheckpointIO
-from lit_crdp.errors import UserError
+from lit_crdp.errors import UserError, check_choice
 from lit_crdp.execution import native_precision
 
 HARDWARE = ("accelerator", "devices", "num_nodes")
@@ -43,6 +44,8 @@ def new_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = (),
     for message in _EXPECTED_WARNINGS:
         warnings.filterwarnings("ignore", message)
     settings = {**TRAINER_DEFAULTS, **settings, **_FIXED, "enable_progress_bar": False}
+    if settings.get("accelerator", "auto") == "auto":  # Lightning would pick Apple's GPUs, which lack float64
+        settings["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
     plugins = [*_as_list(settings.get("plugins")), AtomicCheckpointIO()]
     try:
         hardware = {key: settings[key] for key in HARDWARE if key in settings}
@@ -59,6 +62,8 @@ def new_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = (),
         trainer = Trainer(**{**settings, "plugins": plugins, "callbacks": callbacks})
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"trainer: {' '.join(str(error).split())}") from error
+    check_choice("trainer.accelerator", trainer.strategy.root_device.type, ("cpu", "cuda"))
+    check_choice("trainer.precision", trainer.precision, ("32-true", "bf16-mixed", "16-mixed"))
     if trainer.local_rank > 0:
         _exit_with_parent()
     return trainer

@@ -9,13 +9,14 @@ import torch
 from lightning import Callback
 
 from lit_crdp.callbacks import Checkpoints, QuickCertification, TrainingProgress, read_checkpoint
+from lit_crdp.callbacks.checkpoints import write_checkpoint
 from lit_crdp.certification import certify
 from lit_crdp.classifiers import has_input_noise
 from lit_crdp.errors import UserError
 from lit_crdp.execution import prefer_channels_last
 from lit_crdp.experiment.config import Setup
 from lit_crdp.experiment.run import Run, restore_best
-from lit_crdp.experiment.sameness import check_same_inputs, record_inputs
+from lit_crdp.experiment.sameness import behaviour, check_same_inputs, record_inputs
 from lit_crdp.experiment.trainers import HARDWARE, new_trainer
 from lit_crdp.runs import RunFolder, write_json
 
@@ -84,11 +85,15 @@ def _fit(run: Run, callbacks: Sequence[Callback], on_epoch: Callable[[Row], None
     if trainer.is_global_zero:
         if not folder.best_checkpoint.exists():  # nothing was validated
             checkpoints.save_best(trainer, defense)
+        if not trainer.max_epochs:
+            write_checkpoint(folder.last_checkpoint, read_checkpoint(folder.best_checkpoint))
         checkpoints.save_metrics()
+        restore_best(folder, setup)
         record: dict[str, Any] = {
             "input_shape": data.input_shape,
             "class_names": data.class_names,
             "data_fingerprint": data.fingerprint,
+            "behaviour": behaviour(defense.classifier, data.input_shape),
             "epochs": len(checkpoints.rows),
             "best_epoch": read_checkpoint(folder.best_checkpoint)["epoch"] if checkpoints.rows else None,
             "seconds": sum(row["seconds"] for row in checkpoints.rows),

@@ -222,7 +222,7 @@ def test_batches_shrink_when_memory_runs_out():
 )
 def test_attacks_replay_as_graphs_and_agree_with_the_cpu(randomize, norm):
     network, images, labels = image_task(5, count=100)
-    model, radius = randomize(network), {"linf": 0.04, "l2": 0.2, "l1": 0.6}[norm]
+    model, radius = randomize(network).eval(), {"linf": 0.04, "l2": 0.2, "l1": 0.6}[norm]
     on_cpu = attack(model, images, labels, norm, radius)
     on_gpu = attack(model.cuda(), images, labels, norm, radius)
     assert on_gpu.points.device == images.device

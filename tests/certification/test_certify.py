@@ -1,4 +1,5 @@
 import math
+import random
 
 import pytest
 import torch
@@ -125,10 +126,29 @@ def test_one_non_finite_draw_is_an_error():
         run(RarelyBroken())
 
 
+class Shifting(nn.Module):
+    def __init__(self, shift):
+        super().__init__()
+        self.shift = shift
+
+    def forward(self, inputs):
+        return self.shift(inputs)
+
+
+def test_a_network_may_draw_its_own_noise_for_each_row():
+    assert run(Shifting(lambda inputs: inputs + 0.1 * torch.randn_like(inputs))).prediction[0] == 0
+
+
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
         (nn.Identity(), "adds no noise"),
+        (Noisy(Shifting(lambda inputs: inputs.roll(random.randrange(3), 1)), NOISE), "whole batch"),
+        (
+            Noisy(Shifting(lambda inputs: inputs + torch.randn(3) + 0.2 * torch.randn_like(inputs)), NOISE),
+            "whole batch",
+        ),
+        (Noisy(Shifting(lambda inputs: inputs - inputs.mean(0)), NOISE), "rest of its batch"),
         (nn.Sequential(Noisy(nn.Identity(), NOISE)), "adds no noise"),
         (WeightNoisy(nn.Linear(3, 3), NOISE), "no certificate"),
         (Noisy(WeightNoisy(nn.Linear(3, 3), NOISE), NOISE), "not independent"),
@@ -146,6 +166,9 @@ def test_models_without_a_guarantee_are_refused_with_the_reason(model, cause):
         ({"inputs": INPUTS * 255}, "Pixels must lie"),
         ({"inputs": INPUTS.byte()}, "floating-point"),
         ({"inputs": INPUTS[:0], "labels": LABELS[:0]}, "at least one"),
+        ({"inputs": INPUTS.numpy()}, "torch.as_tensor"),
+        ({"network": Shifting(lambda inputs: (inputs, inputs))}, "not a tuple"),
+        ({"network": nn.Linear(3, 3).half()}, "call .float"),
         ({"labels": LABELS + 2}, "Labels must lie"),
         ({"labels": LABELS[:2]}, "labels"),
         ({"samples": 10**10}, "samples"),

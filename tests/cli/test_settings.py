@@ -101,6 +101,7 @@ def test_a_faulty_config_is_refused_by_name(clean, faulty, cause, tmp_path, caps
         ("--trainer.max_epochs", "needs a value"),
         ("--trainer.max_epochs 1 --trainer.max_epochs 2", "given twice"),
         ("--trainer.accelerator abacus", "trainer:"),
+        ("--trainer.precision 64-true", "trainer.precision must be one of"),
         ("--model.adversarial_ratio 30", "adversarial_ratio must be at least 0 and at most 1"),
         ("--model.attack.steps 1.5", "model.attack.steps must be a whole number"),
         ("--model.noise.privacy_epsilon 1", "not both"),

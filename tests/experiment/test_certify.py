@@ -41,6 +41,11 @@ def test_fixed_counts_answer_new_questions_without_passes_and_stopped_counts_do_
     assert certify(tiny_run, "--bound", "pixeldp").summary["average_radius"] < fixed.summary["average_radius"]
 
 
+def test_other_code_cannot_take_over_a_runs_results(tiny_run, capsys):
+    assert main(["certify", tiny_run, "--network", "tests.tiny.Negated"]) == 2
+    assert "does not compute" in capsys.readouterr().err
+
+
 def test_other_data_is_refused(tiny_run, outside_file, capsys):
     assert main(tiny.command("certify", tiny_run, "--data.root", outside_file("MNIST").parent)) == 2
     assert "are not those" in capsys.readouterr().err

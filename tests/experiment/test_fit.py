@@ -98,6 +98,29 @@ def test_training_stops_early_and_keeps_the_best_epoch(tmp_path, monkeypatch):
     assert len(seen) == 4
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"trainer__max_steps": 18},
+        {"trainer__max_epochs": 3, "trainer__check_val_every_n_epoch": 2},
+        {
+            "trainer__val_check_interval": 0.4,
+            "trainer__gradient_clip_val": 1.0,
+            "trainer__precision": "bf16-mixed",
+        },
+    ],
+)
+def test_the_final_weights_are_validated_and_no_figure_is_repeated(tmp_path, settings):
+    tiny.fit(tmp_path, selection__monitor="last", **settings)
+    assert tiny.weights(tmp_path).equal(tiny.weights(tmp_path, "last"))
+    metrics = RunFolder(tmp_path).metrics
+    assert (
+        metrics.train_loss.notna().all()
+        and metrics.train_loss.is_unique
+        and metrics.val_loss.dropna().is_unique
+    )
+
+
 def test_a_full_disk_at_any_write_loses_nothing_and_resumes_bit_for_bit(tmp_path, monkeypatch, capsys):
     settings = {
         "model__optimizer__weight_averaging": 0.9,
