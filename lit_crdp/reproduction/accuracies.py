@@ -21,6 +21,12 @@ _MODELS = {
     "ensemble": "ensemble, soft vote",
     "hard vote": "ensemble, hard vote",
 }
+_JUDGES = {
+    "majority": "Most members",
+    "soft_vote": "Soft vote",
+    "hard_vote": "Hard vote",
+    "member_0": "The attacked member",
+}
 _NOTE = (
     f"Partial: the expected accuracy when {PARTIAL_SHARE:.0%} of the images are attacked, which is no robust "
     "accuracy. Radii are linf. Clean rows are of the model that is attacked at that radius."
@@ -40,7 +46,7 @@ def accuracy_tables(folder: ReproductionFolder) -> Iterator[Table]:
     for (data, model), title in published.TITLES.items():
         places = product(_SHARES_ATTACKED, UNITS, RADII[data, model])
         rows = [_row(folder, data, model, *place) for place in places]
-        if any(row["Images"] or row.get("Paper's attack", NOT_MEASURED) != NOT_MEASURED for row in rows):
+        if any(row["No attack"] not in (None, NOT_MEASURED) for row in rows):
             yield Table(f"{title}: {folder.settings[data]}, {_MODELS[model]}", rows, _NOTE)
 
 
@@ -54,10 +60,11 @@ def _row(
     printed = published.ACCURACIES[data, model].get(condition)
     row: dict[str, Any] = {"Inputs": condition, "Units": units, "Radius": radius}
     row["Paper"] = printed and Percent(printed[RADII[data, model].index(radius)] / 100)
+    row |= dict.fromkeys(["No attack", *_ATTACKS.values()])  # fixes the order of the columns
     if condition == "clean":
         figure, images = _clean(next(iter(answers.values()), None))
         return row | {"No attack": figure, "Images": images}
-    row |= {name: None if attack == "apgd-ce" else NOT_MEASURED for attack, name in _ATTACKS.items()}
+    row |= dict.fromkeys([_ATTACKS["paper"], _ATTACKS["standard"]], NOT_MEASURED)
     row |= {name: answer.failure or accuracy(answer, condition) for name, answer in answers.items()}
     counts = [f"{one.evaluation.summary['images']:,}" for one in answers.values() if one.evaluation]
     return row | {"Images": " / ".join(dict.fromkeys(counts)) or None}
@@ -77,7 +84,7 @@ def figure_5(folder: ReproductionFolder) -> Iterator[Plot]:
             printed = published.ACCURACIES[data, "undefended"]
             theirs = [
                 Series(
-                    f"Paper, {name}",
+                    f"Published, {name}",
                     range(len(printed[name])),
                     np.array(printed[name]) / 100,
                     "dashed",
@@ -116,20 +123,17 @@ def _measured_series(folder: ReproductionFolder, data: str, units: str) -> Itera
 
 
 def transfer_tables(folder: ReproductionFolder) -> Iterator[Table]:
-    answers = {units: answer for units in UNITS if (answer := folder.answer(Transfer(units)))}
-    figures = {"majority": "Most members", "soft_vote": "Soft vote", "hard_vote": "Hard vote"}
-    figures["member_0"] = "The attacked member"
-    rows: list[dict[str, Any]] = [{"Still right": name, "Paper": None} for name in figures.values()]
-    rows[0]["Paper"] = Percent(published.MAJORITY_WITHSTANDS_TRANSFER / 100)
-    for (row, key), (units, answer) in product(zip(rows, figures, strict=True), answers.items()):
-        summary = answer.evaluation and answer.evaluation.summary
-        row[f"{units.capitalize()} units"] = (
-            Percent.of(summary[key], summary["images"]) if summary else answer.failure
-        )
-        row["Images"] = summary["images"] if summary else row.get("Images")
-    if answers:
+    rows: list[dict[str, Any]] = []
+    for units in UNITS:
+        answer = folder.answer(Transfer(units))
+        if answer and answer.evaluation:
+            summary = answer.evaluation.summary
+            shares = {name: Percent.of(summary[key], summary["images"]) for key, name in _JUDGES.items()}
+            rows.append({"Units": units, **shares, "Images": summary["images"]})
+    if rows:
+        printed = {"Units": "the paper's", _JUDGES["majority"]: Percent(published.MAJORITY_RIGHT / 100)}
         note = (
-            f"The paper's attack at {STATED_RADIUS['mnist']} on the first of five members. That flatters "
-            "an ensemble: Table 4 attacks it directly. The paper puts the soft vote 8 points ahead."
+            f"Accuracy under the paper's attack at {STATED_RADIUS['mnist']} on the first of five members. "
+            "That flatters an ensemble, which Table 4 attacks directly."
         )
-        yield Table("Transfer: MNIST ensemble", rows, note)
+        yield Table("Transfer: MNIST ensemble", [printed, *rows], note)

@@ -89,7 +89,11 @@ def _figure(answers: dict[Curve, Answer], norm: str) -> Plot:
     ]
     series += [
         Series(
-            f"Paper, L = {radius:g}", [THRESHOLD], [share / 100], "crosses", CALIBRATION_RADII.index(radius)
+            f"Published, L = {radius:g}",
+            [THRESHOLD],
+            [share / 100],
+            "crosses",
+            CALIBRATION_RADII.index(radius),
         )
         for (figure, radius), share in CERTIFIED_AT_THRESHOLD.items()
         if figure == first.figure

@@ -100,6 +100,8 @@ def cells(data: str, attack: str, *models: str) -> list[Cell]:
 
 
 CURVES = [
-    Curve(figure, radius, units, *run)
-    for *run, figure, units, radius in product(PLACEMENTS, TRAININGS, FIGURES, UNITS, CALIBRATION_RADII)
+    Curve(figure, radius, units, placement, training)
+    for placement, training, figure, units, radius in product(
+        PLACEMENTS, TRAININGS, FIGURES, UNITS, CALIBRATION_RADII
+    )
 ]

@@ -63,20 +63,13 @@ REDUCED = Scale(
     "reduced",
     _on(100, *cells("mnist", "paper", *_SINGLE), *cells("mnist", "apgd-ce", *_SINGLE))
     | _on(200, *_TRANSFERS)
-    | _on(
-        100,
-        *(
-            Cell("mnist", "ensemble", radius, units, attack)
-            for attack in ("paper", "apgd-ce")
-            for radius in (0.3, 0.5)
-            for units in UNITS
-        ),
-    )
+    | _on(100, *cells("mnist", "paper", "ensemble"))
+    | _on(100, *(cell for cell in cells("mnist", "apgd-ce", "ensemble") if cell.radius >= 0.3))
     | _on(150, *_FEW_CURVES)
     | _on(
         30,
         *cells("cifar10", "paper", "undefended"),
-        *(Cell("cifar10", "adversarial", radius, "pixel", "paper") for radius in (0.01, 0.1, 0.5)),
+        *(cell for cell in cells("cifar10", "paper", "adversarial") if cell.units == "pixel"),
         Cell("cifar10", "undefended", 0.1, "pixel", "standard"),
         Cell("cifar10", "adversarial", 0.1, "pixel", "standard"),
     )

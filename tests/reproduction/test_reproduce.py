@@ -110,7 +110,7 @@ def test_transfer_counts_the_members_that_withstand_the_attack_on_the_first(fini
     standing = members[0](images).argmax(1) == labels
     examples = torch.where(standing[:, None, None, None], examples, images)
     right = torch.stack([member(examples).argmax(1) == labels for member in members])
-    shown = table(finished, "transfer").set_index("Still right")["Normalised units"]
+    shown = table(finished, "transfer").set_index("Units").loc["normalised"]
     assert shown["Most members"] == pytest.approx((right.sum(0) >= 3).double().mean().item())
     assert shown["The attacked member"] == pytest.approx(right[0].double().mean().item())
 
