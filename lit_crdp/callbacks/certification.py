@@ -28,7 +28,7 @@ class CertificationPlan(Certification):
     """The certification of a run.
 
     Args:
-        images: Test images to certify, spread over the split. By default all of them.
+        images: Test images to evaluate, spread over the split. By default all of them.
         validation_images: Images of the cheap pass after each epoch. Zero skips it.
         validation_samples: Noisy passes for each of those images.
     """

@@ -187,7 +187,7 @@ def test_an_existing_model_becomes_a_run_without_training(tiny_run, tmp_path, ca
 def test_a_model_without_noise_gets_an_accuracy_and_no_certificate(tmp_path, capsys):
     summary = tiny.fit(tmp_path, model="Adversarial")
     assert summary["accuracy"] == summary["single_draw_accuracy"] > 0.6
-    assert (summary["certified_accuracy"], summary["images"]) == ({}, 1000)
+    assert (summary["certified_accuracy"], summary["images"]) == ({}, 70)
     assert main(tiny.command("certify", tmp_path)) == 2
     assert "adds no noise" in capsys.readouterr().err
 

@@ -39,7 +39,7 @@ def opened(browser, tmp_path):
     page, events = browser.new_page(offline=True), []
     page.on("request", lambda request: events.append(request.url))
     for event in ("console", "pageerror"):
-        page.on(event, events.append)
+        page.on(event, lambda happening: events.append(happening))
     page.on("dialog", lambda dialog: (events.append(dialog.message), dialog.dismiss()))
 
     def open_report(*paths):
