@@ -24,7 +24,7 @@ _HOMES = {
     "certified_radius": "certification",
     "certify": "certification",
     "derandomize": "classifiers",
-    "load": "experiment",
+    "load": "experiment.run",
     "robust_accuracy": "attacks",
 }
 __all__ = list(_HOMES)

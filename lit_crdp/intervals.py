@@ -19,6 +19,12 @@ def upper_bound(successes: ArrayLike, samples: ArrayLike, level: float) -> np.nd
     return np.asarray(proportion_confint(successes, samples, alpha=2 * level, method="beta")[1])
 
 
+def share_interval(shares: np.ndarray | float, images: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+    """The two-sided 95% interval of each share."""
+    level = (1 - CONFIDENCE) / 2
+    return lower_bound(shares * images, images, level), upper_bound(shares * images, images, level)
+
+
 @dataclass(frozen=True)
 class Share:
     """A share of images, with their number and a two-sided 95% interval."""
@@ -30,6 +36,5 @@ class Share:
 
     @classmethod
     def of(cls, value: float, images: int) -> "Share":
-        successes, level = value * images, (1 - CONFIDENCE) / 2
-        low, high = lower_bound(successes, images, level), upper_bound(successes, images, level)
+        low, high = share_interval(value, images)
         return cls(float(value), images, float(low), float(high))

@@ -121,8 +121,8 @@ class Noise:
 
     def _calibrated_scale(self) -> float:
         epsilon, radius = self.privacy_epsilon, self.calibration_radius
-        if self.kind == "uniform":
-            raise UserError("Uniform noise has no privacy calibration: set noise.scale.")
+        if self.kind not in ("laplace", "gaussian"):
+            raise UserError(f"{self.kind.capitalize()} noise has no privacy calibration: set noise.scale.")
         if epsilon is None or radius is None:
             raise UserError("Set noise.scale, or both noise.privacy_epsilon and noise.calibration_radius.")
         check_number("noise.privacy_epsilon", epsilon, above=0)

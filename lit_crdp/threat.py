@@ -163,3 +163,8 @@ def check_inputs(inputs: Tensor, labels: Tensor | None = None, box: Box = PIXELS
             "normalisation inside the network (lit_crdp.networks.Normalize), or pass box=None if these "
             "are not pixels."
         )
+
+
+def check_labels(labels: Tensor, classes: int) -> None:
+    if not 0 <= labels.min() <= labels.max() < classes:
+        raise UserError(f"Labels must lie between 0 and {classes - 1}, the network's classes.")

@@ -14,6 +14,7 @@ from lit_crdp.analysis.weights import solve_weights
 from lit_crdp.attacks.evaluation import Suite
 from lit_crdp.classifiers.smoothed import SAMPLES
 from lit_crdp.errors import UserError, check_count, check_number
+from lit_crdp.execution import seed_or_drawn
 from lit_crdp.threat import PIXELS, Box, check_inputs, get_norm
 
 _ROUNDING = 1e-5
@@ -55,7 +56,7 @@ def analyze(
     check_number("radius", radius, at_least=0)
     check_count("rounds", rounds)
     masses = None if mass is None else _checked_mass(mass, len(inputs))
-    seed = int(torch.randint(2**62, ())) if seed is None else seed
+    seed = seed_or_drawn(seed)
     table = Pool(model, inputs, labels, draws, samples, seed)
     if pool is None:
         return Attacker(table, norm, radius, limits, seed, suite).analysis(masses, rounds)

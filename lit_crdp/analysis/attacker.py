@@ -19,7 +19,7 @@ from lit_crdp.threat import Box
 
 ROUNDS = 5
 _TOLERANCE = 1e-7
-Search = Callable[[Callable[[float], None]], Tensor]  # from a progress callback to one point an example
+FindPoints = Callable[[Callable[[float], None]], Tensor]  # from a progress callback to one point an example
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Attacker:
     box: Box
     seed: int
     suite: Suite = "standard"
-    remember: Callable[[str, Search], Tensor] = lambda name, search: search(lambda examples: None)
+    remember: Callable[[str, FindPoints], Tensor] = lambda name, search: search(lambda examples: None)
 
     def analysis(self, mass: Tensor | None, rounds: int) -> Analysis:
         """Attack the members and the model, and then the best threshold and weights until they hold."""

@@ -13,7 +13,7 @@ from lit_crdp.classifiers import Committee
 
 
 @dataclass(frozen=True)
-class Selection:
+class Chosen:
     """The chosen classifiers by name, with their risks on the images that chose them."""
 
     choices: dict[str, Choice]
@@ -21,7 +21,7 @@ class Selection:
     weights_hold: bool | None
 
 
-def select(attacker: Attacker, rounds: int) -> Selection:
+def select(attacker: Attacker, rounds: int) -> Chosen:
     """The best member, weights and thresholds. Noise has only a threshold to choose."""
     pool, choices, hold = attacker.pool, {}, None
     attacker.attack_family()
@@ -34,7 +34,7 @@ def select(attacker: Attacker, rounds: int) -> Selection:
     for name, weights in sources.items():
         choices[name] = attacker.choice(weights, attacker.settle_threshold(weights, None, rounds))
     risks = {name: float(errors_of(choice, pool).mean()) for name, choice in choices.items()}
-    return Selection(choices, risks, hold)
+    return Chosen(choices, risks, hold)
 
 
 def analysis_of(choice: Choice, pool: Pool) -> Analysis:

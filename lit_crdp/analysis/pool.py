@@ -18,6 +18,7 @@ from lit_crdp.classifiers import (
 )
 from lit_crdp.errors import UserError, check_count
 from lit_crdp.execution import batch_rows, device_of, evaluating, seeded
+from lit_crdp.threat import check_labels
 from lit_crdp.voting import vote_shares
 
 CLEAN = "clean"
@@ -58,8 +59,7 @@ class Pool:
         self._shares: dict[str, Tensor] = {}
         self.add(CLEAN, inputs)
         self.classes = self._logits[CLEAN].shape[-1] - abstains(self.members[0])
-        if not 0 <= self.labels.min() <= self.labels.max() < self.classes:
-            raise UserError(f"Labels must lie between 0 and {self.classes - 1}, the model's classes.")
+        check_labels(self.labels, self.classes)
 
     def __contains__(self, name: str) -> bool:
         return name in self._logits

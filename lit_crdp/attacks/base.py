@@ -18,8 +18,8 @@ from lit_crdp.classifiers.base import check_finite
 from lit_crdp.classifiers.ensembles import WeightedMembers
 from lit_crdp.classifiers.probes import checked_logits
 from lit_crdp.errors import UserError, check_number
-from lit_crdp.execution import device_of, seeded
-from lit_crdp.threat import PIXELS, Ball, Box, check_inputs, get_norm
+from lit_crdp.execution import device_of, seed_or_drawn, seeded
+from lit_crdp.threat import PIXELS, Ball, Box, check_inputs, check_labels, get_norm
 
 Found = TypeVar("Found")
 DRAWS = 8
@@ -79,7 +79,7 @@ def checked_victim(
     device = device_of(model, inputs)
     with attacking(model, device), seeded(device, "victim"):
         victim = victim_of(model, inputs[:_EXAMPLE_ROWS].detach().to(device, copy=True), goal, draws)
-    victim.check_labels(labels)
+    check_labels(labels, victim.classes)
     return victim
 
 
@@ -87,7 +87,7 @@ def search_groups(
     work: Callable[[Search], Found], victim: Victim, ball: Ball, labels: Tensor, seed: int | None
 ) -> list[Found]:
     """`work` on a search for each group of rows, on the model's device, with its own random stream."""
-    seed = int(torch.randint(2**62, ())) if seed is None else seed
+    seed = seed_or_drawn(seed)
     device, size = device_of(victim.model, ball.centre), group_size(ball.centre[0].numel())
     found = []
     for group, (centre, truth) in enumerate(zip(ball.centre.split(size), labels.split(size), strict=True)):

@@ -14,7 +14,7 @@ from lit_crdp.attacks.stage import Stage
 from lit_crdp.attacks.suites import ATTACKS, PARTIAL_SHARE, SUITES
 from lit_crdp.attacks.victims import Goal, Victim
 from lit_crdp.errors import UserError, check_choice, check_count, check_number
-from lit_crdp.execution import PRECISIONS
+from lit_crdp.execution import GRADIENT_PRECISIONS
 from lit_crdp.intervals import Share
 from lit_crdp.threat import PIXELS, Ball, Box, get_norm
 
@@ -84,7 +84,7 @@ def attack(
     check_number("radius", radius, at_least=0)
     check_count("draws", draws)
     ball, labels = Ball(inputs, get_norm(norm), radius, box), torch.as_tensor(labels)
-    precision, share = check_choice("precision", precision, PRECISIONS), share_in_force(suite, share)
+    precision, share = check_choice("precision", precision, GRADIENT_PRECISIONS), share_in_force(suite, share)
     victim = checked_victim(model, inputs, labels, box, Goal(**goal), draws)
     stages = _stages(suite, victim, inputs[0].numel())
     if precision == "auto" and not any(stage.closest_only for stage in stages):
@@ -110,7 +110,7 @@ def robust_accuracy(
 
 
 def suite_name(name: str) -> str:
-    return check_choice("suite", name, [*SUITES, *ATTACKS])
+    return check_choice("The attack", name, [*SUITES, *ATTACKS])
 
 
 def share_in_force(suite: Suite, share: float | None) -> float:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from lit_crdp.attacks.draws import Draws
 from lit_crdp.attacks.losses import margin, mean_over_draws
-from lit_crdp.attacks.victims import Verdict, Victim
+from lit_crdp.attacks.victims import Judgement, Victim
 from lit_crdp.classifiers.base import check_finite
 from lit_crdp.intervals import lower_bound, upper_bound
 from lit_crdp.voting import one_hot, sample_labels
@@ -56,7 +56,7 @@ class SampledVictim(MixtureVictim):
 
     exact = False
 
-    def judge(self, points: Tensor, labels: Tensor, final: bool = False) -> Verdict:
+    def judge(self, points: Tensor, labels: Tensor, final: bool = False) -> Judgement:
         samples = self.goal.samples if final else min(self.goal.samples, _SEARCH_SAMPLES)
         counts, closeness = self._count(points, labels, min(samples, _FIRST_LOOK))
         looks, drawn = samples.bit_length(), min(samples, _FIRST_LOOK)
@@ -74,7 +74,7 @@ class SampledVictim(MixtureVictim):
         beaten = right == 0
         if self.goal.target == "vote":
             beaten &= ~self._is_unclear(counts, labels, DOUBT / looks)
-        return Verdict(right, self._error(shares, labels) + closeness + 4 * beaten, beaten)
+        return Judgement(right, self._error(shares, labels) + closeness + 4 * beaten, beaten)
 
     def _is_unclear(self, counts: Tensor, labels: Tensor, level: float) -> Tensor:
         """Whether the shares that these counts allow include both a right vote and a wrong one."""

@@ -12,7 +12,7 @@ from lit_crdp.attacks.loop import Probe, Rule, State, ascend, by_differences, by
 from lit_crdp.attacks.losses import Loss
 from lit_crdp.attacks.victims import Victim
 from lit_crdp.classifiers.base import check_finite
-from lit_crdp.execution import evaluating, seeded
+from lit_crdp.execution import evaluating, seed_or_drawn, seeded
 from lit_crdp.threat import Ball
 from lit_crdp.voting import one_hot, soft_vote
 
@@ -56,7 +56,7 @@ class Search:
             verdict, right, error = judge(points, labels), self.right[rows], self.error[rows]
         else:
             # Estimates differ by less than their sampling error, unless both points meet the same draws.
-            stream = (points.device, int(torch.randint(2**62, ())))
+            stream = (points.device, seed_or_drawn())
             with seeded(*stream):
                 verdict = judge(points, labels)
             with seeded(*stream):

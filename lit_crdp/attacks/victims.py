@@ -52,7 +52,7 @@ class Goal:
         return decide_weighted(shares, self.vote_threshold, self.positive_class)
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     right: Tensor  # 0 or 1, or the expected share right
     error: Tensor  # orders points, the worst highest, even where `right` ties
     beaten: Tensor  # surely wrong, so that no attack can gain more
@@ -73,10 +73,6 @@ class Victim:
         self.rows = min(batch_rows(member, example) for member in draws.members)
         if not example.is_cpu:
             self.rows //= _GPU_ROOM_FOR_GRADIENTS
-
-    def check_labels(self, labels: Tensor) -> None:
-        if not 0 <= labels.min() <= labels.max() < self.classes:
-            raise UserError(f"Labels must lie between 0 and {self.classes - 1}, the network's classes.")
 
     @cached_property
     def has_gradients(self) -> bool:
@@ -117,11 +113,11 @@ class Victim:
         """At least zero where the model is beaten, and higher the closer it is to that."""
         return margin(logits[0], labels).double()
 
-    def judge(self, points: Tensor, labels: Tensor, final: bool = False) -> Verdict:
+    def judge(self, points: Tensor, labels: Tensor, final: bool = False) -> Judgement:
         logits = self.logits(points)
         right = self._right(logits, labels).double()
         # Tied logits are right or wrong by their order, which a margin cannot tell.
-        return Verdict(right, self.error(logits, labels) + (right == 0), right == 0)
+        return Judgement(right, self.error(logits, labels) + (right == 0), right == 0)
 
     def promise(self, points: Tensor, labels: Tensor) -> Tensor:
         """Highest for the points near which a longer attack is most likely to gain."""

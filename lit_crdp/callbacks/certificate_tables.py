@@ -10,7 +10,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from lit_crdp.callbacks.grouped import is_collapsed, with_intervals
-from lit_crdp.certification import Basis, Certificates, Certification, Draws
+from lit_crdp.certification import Basis, Certificates, Certification, Tally
 from lit_crdp.metrics import AbstentionRate, AverageCertifiedRadius, CertifiedAccuracy
 from lit_crdp.noise import Guarantee
 
@@ -42,7 +42,7 @@ def from_rows(rows: pd.DataFrame, basis: Basis, settings: Certification) -> Cert
 
     counts, selection_counts = (tensor(rows.filter(regex=name)) for name in ("^count_", "^selection_count_"))
     decided_radius = tensor(rows.radius.astype(float)) if settings.stops_early else None
-    draws = Draws(counts, selection_counts, tensor(rows.single_draw), decided_radius, basis)
+    draws = Tally(counts, selection_counts, tensor(rows.single_draw), decided_radius, basis)
     return Certificates(draws, settings, tensor(rows.label))
 
 

@@ -83,7 +83,7 @@ class FullCertification(GroupedEvaluation):
 
     def begin(self, classifier: nn.Module, example: Tensor) -> None:
         # A certificate is about the network as it was run, so resuming keeps the precision.
-        record, settings = self.evaluation.path / "groups" / "precision.json", self._settings
+        record, settings = self.evaluation.groups_path / "precision.json", self._settings
         if record.exists():
             settings = replace(settings, precision=read_json(record)["precision"])
         self._certifier = Certifier(

@@ -1,6 +1,6 @@
 """Monte Carlo certification, which bounds robust accuracy from below."""
 
-from lit_crdp.certification.certificates import Basis, Certificates, Draws, is_certified, scored_radius
+from lit_crdp.certification.certificates import Basis, Certificates, Tally, is_certified, scored_radius
 from lit_crdp.certification.certifier import Certifier, certify, check_certifiable, group_size
 from lit_crdp.certification.radius import certified_radius
 from lit_crdp.certification.settings import Certification
@@ -10,7 +10,7 @@ __all__ = [
     "Certificates",
     "Certification",
     "Certifier",
-    "Draws",
+    "Tally",
     "certified_radius",
     "certify",
     "check_certifiable",

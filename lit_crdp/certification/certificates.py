@@ -52,7 +52,7 @@ class Basis:
 
 
 @dataclass(frozen=True)
-class Draws:
+class Tally:
     """All that sampling found. The tensors have one row for each image."""
 
     counts: Tensor
@@ -62,7 +62,7 @@ class Draws:
     basis: Basis
 
     @classmethod
-    def joined(cls, parts: Sequence["Draws"]) -> "Draws":
+    def joined(cls, parts: Sequence["Tally"]) -> "Tally":
         names = [name for name, value in vars(parts[0]).items() if isinstance(value, Tensor)]
         rows: dict[str, Any] = {name: torch.cat([getattr(part, name) for part in parts]) for name in names}
         return replace(parts[0], **rows)
@@ -72,7 +72,7 @@ class Draws:
 class Certificates:
     """An answer and a radius for each image. Labels only score them."""
 
-    draws: Draws
+    draws: Tally
     settings: Certification
     labels: Tensor | None = None
 

@@ -8,15 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_crdp.certification.certificates import Basis, Certificates, Draws, class_to_certify
+from lit_crdp.certification.certificates import Basis, Certificates, Tally, class_to_certify
 from lit_crdp.certification.radius import RadiusRule
 from lit_crdp.certification.sampling import Sampler
 from lit_crdp.certification.sequential import decide_radii, selection_counts
 from lit_crdp.certification.settings import Certification
 from lit_crdp.classifiers import Classifier, abstains, guarantee_of
-from lit_crdp.errors import UserError
-from lit_crdp.execution import device_of, evaluating, seeded
-from lit_crdp.threat import PIXELS, Box, check_inputs
+from lit_crdp.execution import device_of, evaluating, seed_or_drawn, seeded
+from lit_crdp.threat import PIXELS, Box, check_inputs, check_labels
 
 _USUAL_SAVING = 20  # of early stopping
 
@@ -56,7 +55,7 @@ class Certifier:
     @torch.no_grad()
     def draw(
         self, images: Tensor, group: int, progress: Callable[[float], None] = lambda images: None
-    ) -> Draws:
+    ) -> Tally:
         settings, everyone, decided = self.settings, np.arange(len(images)), None
         with evaluating(self.model):
             count = partial(self.sampler.count, self.model.prepare(images.to(self.device)))
@@ -72,7 +71,7 @@ class Certifier:
                 else:
                     counts = count(everyone, settings.samples, progress)
         radius = None if decided is None else torch.from_numpy(decided)
-        return Draws(torch.from_numpy(counts), selection, single_draw, radius, self.basis)
+        return Tally(torch.from_numpy(counts), selection, single_draw, radius, self.basis)
 
 
 def certify(
@@ -95,10 +94,10 @@ def certify(
     certification = Certification(**settings)
     labels = None if labels is None else torch.as_tensor(labels).cpu()
     check_inputs(images, labels, box)
-    seed = int(torch.randint(2**62, ())) if seed is None else seed
+    seed = seed_or_drawn(seed)
     certifier = Certifier(model, images, certification, seed, len(images))
-    if labels is not None and not 0 <= labels.min() <= labels.max() < certifier.classes:
-        raise UserError(f"Labels must lie between 0 and {certifier.classes - 1}, the network's classes.")
+    if labels is not None:
+        check_labels(labels, certifier.classes)
     groups = images.split(group_size(certifier.device))
-    draws = Draws.joined([certifier.draw(group, number) for number, group in enumerate(groups)])
+    draws = Tally.joined([certifier.draw(group, number) for number, group in enumerate(groups)])
     return Certificates(draws, certification, None if labels is None else labels.long())

@@ -43,7 +43,7 @@ class RadiusRule:
     dimension: int
 
     def __post_init__(self) -> None:
-        if self.settings.bound == "pixeldp" and self.guarantee.kind == "uniform":
+        if self.settings.bound == "pixeldp" and self.guarantee.kind not in ("laplace", "gaussian"):
             raise NotCertifiable("The pixeldp bound needs Laplace or Gaussian noise.")
 
     @property

@@ -22,7 +22,7 @@ class _SetOperation(nn.Module, ABC):
         self.members = nn.ModuleList(members)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        logits = torch.stack([member(inputs) for member in self.members])
+        logits = torch.stack([member(inputs.clone()) for member in self.members])
         if logits.shape[-1] != 2:
             raise UserError(f"{type(self).__name__} needs two classes, not {logits.shape[-1]}.")
         margin = self.select(logits[..., 1] - logits[..., 0])

@@ -80,13 +80,13 @@ class Smoothed(Classifier):
         """Shape (draws, rows, classes)."""
         with seeded(rows.device, "smoothed", self.seed, first_draw):
             if shares_draws(self.model):
-                return torch.stack([self.model(rows) for _ in range(draws)])
+                return torch.stack([self.model(rows.clone()) for _ in range(draws)])
             return self.model(rows.repeat_interleave(draws, dim=0)).unsqueeze(1)
 
 
 def derandomize(
     model: nn.Module,
-    threshold: float,
+    vote_threshold: float,
     positive_class: int | None = None,
     samples: int = SAMPLES,
     seed: int = 0,
@@ -96,5 +96,5 @@ def derandomize(
     For a mixture of deterministic members it is a weighted ensemble, and needs neither `samples` nor `seed`.
     """
     if is_finite_mixture(model):
-        return Committee(list(model.members), model.weights, "threshold", threshold, positive_class)
-    return Smoothed(model, threshold, positive_class, samples, seed)
+        return Committee(list(model.members), model.weights, "threshold", vote_threshold, positive_class)
+    return Smoothed(model, vote_threshold, positive_class, samples, seed)

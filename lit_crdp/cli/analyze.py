@@ -24,8 +24,6 @@ def run(arguments: Namespace) -> None:
     from lit_crdp.experiment.analysis_tables import print_analysis
     from lit_crdp.experiment.analyze import AnalysisSettings, analyze_run
 
-    if arguments.devices != 1:
-        raise UserError("analyze runs on one device, because each attack depends on those before it.")
     opened = options.opened_run(arguments)
     attack = opened.setup.defense.attack
     given = {field.name: getattr(arguments, field.name) for field in fields(AnalysisSettings)}

@@ -1,8 +1,6 @@
 """Attack a trained run: an upper bound on its robust accuracy."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Mapping
-from typing import Any
 
 from lit_crdp.cli import options
 
@@ -20,8 +18,8 @@ _PASSED_ON = (
     "samples",
     "vote_threshold",
     "positive_class",
+    "scores",
 )
-_TARGETS = {"network": "", "vote": " of the vote", "draw": " of a single draw"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -54,10 +52,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from lit_crdp.experiment.attack import attack_run, plan_attacks
     from lit_crdp.experiment.join import join_results
+    from lit_crdp.experiment.terminal import print_attack
 
     opened, given = options.opened_run(arguments), vars(arguments)
     effort = {name: given[name] for name in _EFFORT if given[name] is not None}
-    passed_on = {name: given[name] for name in (*_PASSED_ON, "scores")}
+    passed_on = {name: given[name] for name in _PASSED_ON}
     plans = plan_attacks(opened, arguments.norm, arguments.radius, effort=effort, **passed_on)
     images = options.image_count(arguments, opened)
     with options.recording(opened):
@@ -65,22 +64,4 @@ def run(arguments: Namespace) -> None:
             evaluation = attack_run(opened, plan, arguments.split, images, arguments.seed)
             if opened.is_main:
                 joins = map(str, join_results(opened.folder, evaluation))
-                _print_summary(evaluation.summary, *joins, f"Attacks: {evaluation.path}")
-
-
-def _print_summary(summary: Mapping[str, Any], *notes: str) -> None:
-    from lit_crdp.experiment.terminal import print_table, share_cells
-
-    target, share = _TARGETS[summary["target"]], summary["share"]
-    names = {
-        "clean_accuracy": f"Clean accuracy{target}",
-        "robust_accuracy": f"Accuracy{target} at {summary['norm']} radius {summary['radius']:.4g}",
-    }
-    rows = [[name, *share_cells(summary[key], summary["intervals"][key])] for key, name in names.items()]
-    title = f"{summary['images']:,} {summary['split']} images, {summary['attack']} attack"
-    remarks = [f"Only {share:.0%} of the images were attacked, so this is no robust accuracy."] * (share < 1)
-    if summary["attack"] not in ("standard", "thorough"):
-        remarks.append("A single attack overstates robustness: report the standard suite's figure too.")
-    if fooled_by := summary["fooled_by"]:
-        remarks.append(f"Fooled by: {', '.join(f'{name} {count:,}' for name, count in fooled_by.items())}.")
-    print_table(title, ["", "Result", "95% interval"], rows, [*remarks, *notes])
+                print_attack(evaluation.summary, *joins, f"Attacks: {evaluation.path}")

@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("adversarial inputs").add_argument
     add(
         "--inputs",
+        type=str.lower,
         choices=("clean", "attacked"),
         default="clean",
         help="attacked certifies adversarial images",

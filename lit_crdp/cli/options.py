@@ -40,13 +40,14 @@ def add_run(parser: ArgumentParser) -> None:
         "--data.root", dest="data_root", metavar="DIR", help="the run's data, if it has moved"
     )
     parser.add_argument("--accelerator", default="auto", help="cpu or gpu (default: the best there is)")
-    parser.add_argument("--devices", type=count, default=1, help="devices that share the images (default: 1)")
+    parser.set_defaults(devices=1)
 
 
 def add_images(parser: ArgumentParser) -> None:
     parser.add_argument("--split", type=str.lower, default="test", choices=("train", "validation", "test"))
     parser.add_argument("--images", type=count, help="use this many images, spread over the split")
     parser.add_argument("--seed", type=count, help="default: the run's")
+    parser.add_argument("--devices", type=count, default=1, help="devices that share the images (default: 1)")
 
 
 def image_count(arguments: Namespace, run: "Run") -> int | None:

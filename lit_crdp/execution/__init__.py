@@ -1,10 +1,25 @@
 """How networks are run: modes, random streams, precision, memory layout and CUDA graphs."""
 
 from lit_crdp.execution.batches import batch_rows
-from lit_crdp.execution.fast import PRECISIONS, FastModel, native_precision, prefer_channels_last
-from lit_crdp.execution.state import derive_seed, device_of, evaluating, random_state, seeded, substituted
+from lit_crdp.execution.fast import (
+    GRADIENT_PRECISIONS,
+    PRECISIONS,
+    FastModel,
+    native_precision,
+    prefer_channels_last,
+)
+from lit_crdp.execution.state import (
+    derive_seed,
+    device_of,
+    evaluating,
+    random_state,
+    seed_or_drawn,
+    seeded,
+    substituted,
+)
 
 __all__ = [
+    "GRADIENT_PRECISIONS",
     "PRECISIONS",
     "FastModel",
     "batch_rows",
@@ -14,6 +29,7 @@ __all__ = [
     "native_precision",
     "prefer_channels_last",
     "random_state",
+    "seed_or_drawn",
     "seeded",
     "substituted",
 ]

@@ -15,7 +15,8 @@ from lit_crdp.execution.graphs import Outputs, Replayer
 from lit_crdp.execution.state import evaluating, seeded, substituted
 
 log = logging.getLogger(__name__)
-PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+GRADIENT_PRECISIONS = ("auto", "float32", "bfloat16")
+PRECISIONS = (*GRADIENT_PRECISIONS, "float16")
 _FEWEST_WEIGHTS_WORTH_TUNING = 20_000
 _PROBE_ROWS = 16
 _MOST_ROUNDING = 0.02  # of the typical distance between a row's highest and lowest logit
@@ -65,7 +66,7 @@ class FastModel:
     def __init__(
         self, model: nn.Module, *example: Tensor, precision: str = "auto", gradients: bool = True
     ) -> None:
-        precision = check_choice("precision", precision, PRECISIONS)
+        precision = check_choice("precision", precision, GRADIENT_PRECISIONS if gradients else PRECISIONS)
         key = (precision, gradients, example[0].shape[1:], example[0].device, _fingerprint(model))
         known_key, tuning = _TUNINGS.get(model, (None, None))
         if tuning is None or known_key != key:

@@ -77,7 +77,9 @@ class Replayer:
         # first would free the cuBLAS workspace of the others. Sharing is safe as outputs are copied at once.
         living = _LIVING[inputs[0].device]
         sibling = next(iter(living), None)
-        capture = torch.cuda.graph(graph, sibling.pool() if sibling else None, capture_error_mode="thread_local")
+        capture = torch.cuda.graph(
+            graph, sibling.pool() if sibling else None, capture_error_mode="thread_local"
+        )
         try:
             with _without_garbage_collection(), capture:
                 outputs = function(*slots)

@@ -63,6 +63,11 @@ def derive_seed(*keys: int | str) -> int:
     return int.from_bytes(blake2b("/".join(map(str, keys)).encode(), digest_size=7).digest())
 
 
+def seed_or_drawn(seed: int | None = None) -> int:
+    """`seed`, or else one from torch's random state."""
+    return int(torch.randint(2**62, ())) if seed is None else seed
+
+
 @contextmanager
 def seeded(device: torch.device, *keys: int | str) -> Iterator[None]:
     """Draw from the random stream that `keys` name, on the CPU and on `device`."""

@@ -8,9 +8,9 @@ import pandas as pd
 from torch import Tensor
 
 from lit_crdp.analysis import Verdict
-from lit_crdp.analysis.attacker import ROUNDS, Attacker, Search
+from lit_crdp.analysis.attacker import ROUNDS, Attacker, FindPoints
 from lit_crdp.analysis.comparison import (
-    Selection,
+    Chosen,
     analysis_of,
     committees,
     errors_of,
@@ -84,8 +84,8 @@ def analyze_run(run: Run, settings: AnalysisSettings) -> Evaluation:
 def _attacker(
     run: Run, settings: AnalysisSettings, evaluation: Evaluation, split: str, images: Images
 ) -> Attacker:
-    def remember(name: str, search: Search) -> Tensor:
-        path = evaluation.path / "groups" / f"{fingerprint({split: name})}.pt"
+    def remember(name: str, search: FindPoints) -> Tensor:
+        path = evaluation.groups_path / f"{fingerprint({split: name})}.pt"
         if not path.exists():
             with progress_bar(f"Attacking {name} on {split} images", len(images)) as advance:
                 write_checkpoint(path, {"points": search(advance)})
@@ -95,7 +95,7 @@ def _attacker(
     return Attacker(pool, settings.norm, settings.radius, PIXELS, settings.seed, settings.attack, remember)
 
 
-def _ensemble_figures(attacker: Attacker, selection: Selection) -> dict[str, Any]:
+def _ensemble_figures(attacker: Attacker, selection: Chosen) -> dict[str, Any]:
     """What only a finite ensemble has: votes, transfer between members, and weights."""
     pool = attacker.pool
     if pool.smoothed is not None:
@@ -120,7 +120,7 @@ def _ensemble_figures(attacker: Attacker, selection: Selection) -> dict[str, Any
     }
 
 
-def _figures(pool: Pool, selection: Selection, votes: dict[str, Any]) -> dict[str, Any]:
+def _figures(pool: Pool, selection: Chosen, votes: dict[str, Any]) -> dict[str, Any]:
     analysis = pool.analysis()
     risks = {name: float(errors_of(choice, pool).mean()) for name, choice in selection.choices.items()}
     return with_intervals(
@@ -146,7 +146,7 @@ def _verdict(verdict: Verdict) -> dict[str, Any]:
     return {"text": verdict.text, "helps": verdict.helps, **asdict(verdict)}
 
 
-def _rows(pool: Pool, selection: Selection, images: Images) -> pd.DataFrame:
+def _rows(pool: Pool, selection: Chosen, images: Images) -> pd.DataFrame:
     analysis = pool.analysis()
     columns = {"index": images.indices, "label": images.labels}
     columns |= {"vulnerable": analysis.vulnerable, "joint": analysis.joint, "gap": analysis.gaps}

@@ -3,7 +3,6 @@
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
@@ -14,14 +13,13 @@ from lit_crdp.attacks.evaluation import Suite, share_in_force, suite_name
 from lit_crdp.attacks.suites import ATTACKS
 from lit_crdp.callbacks import FullCertification, GroupedEvaluation
 from lit_crdp.callbacks.grouped import Group, with_intervals
-from lit_crdp.certification import Certification
-from lit_crdp.certification.radius import RadiusRule
-from lit_crdp.classifiers import guarantee_of, is_randomized
+from lit_crdp.certification import Certification, check_certifiable
+from lit_crdp.classifiers import is_randomized
 from lit_crdp.data import Images
 from lit_crdp.errors import NotCertifiable, UserError, check_choice, check_count, check_number
-from lit_crdp.execution import PRECISIONS, derive_seed, evaluating
+from lit_crdp.execution import GRADIENT_PRECISIONS, derive_seed, evaluating
 from lit_crdp.experiment.run import Run
-from lit_crdp.runs import FORMAT_VERSION, Evaluation, atomic
+from lit_crdp.runs import Evaluation, write_examples
 from lit_crdp.threat import get_norm
 
 _EXAMPLES = 8
@@ -49,7 +47,7 @@ class AttackPlan:
             float(self.radius),
             suite_name(self.attack),
         )
-        self.precision = check_choice("precision", self.precision, PRECISIONS)
+        self.precision = check_choice("precision", self.precision, GRADIENT_PRECISIONS)
         self.share = share_in_force(self.attack, self.share)
         self.suite()
 
@@ -118,9 +116,8 @@ def attack_run(
     run: Run, plan: AttackPlan, split: str = "test", images: int | None = None, seed: int | None = None
 ) -> Evaluation:
     """Attack a split, resume doing so, or find the finished result."""
-    chosen, seed = run.images(split, images), run.setup.seed if seed is None else seed
-    place = {"split": split, "images": len(chosen), "seed": seed, "device": run.device.type}
-    evaluation = run.folder.evaluation("attack", place | asdict(plan))
+    chosen = run.images(split, images)
+    evaluation = run.folder.evaluation("attack", run.place(split, chosen, seed) | asdict(plan))
     # Large groups let a suite spend its long attacks on the closest misses; small ones save work often.
     size = 1000 if run.device.type != "cpu" else 128 if is_randomized(run.classifier) else 500
     run.evaluate(SplitAttack(evaluation, chosen, size, plan))
@@ -168,8 +165,7 @@ class SplitAttack(GroupedEvaluation):
             "adversarial": result.points,
         }
         arrays: dict[str, Any] = {name: column[chosen].cpu().numpy() for name, column in columns.items()}
-        with atomic(self.evaluation.path / "examples.npz") as file:
-            np.savez_compressed(file, format_version=FORMAT_VERSION, **arrays)
+        write_examples(self.evaluation.path, **arrays)
 
 
 class AttackedCertification(FullCertification):
@@ -192,6 +188,6 @@ def _certified_norm(run: Run, certification: Certification) -> str | None:
     example = torch.zeros(1, *run.folder.training["input_shape"])
     try:
         with evaluating(run.classifier):
-            return RadiusRule(guarantee_of(run.classifier, example), certification, example.numel()).norm
+            return check_certifiable(run.classifier, example, certification).norm
     except NotCertifiable:
         return None

@@ -22,8 +22,7 @@ def evaluate_run(run: Run, split: str = "test") -> Evaluation:
     if has_input_noise(run.classifier):
         return certify_run(run, plan.full, split, plan.images)
     images = run.images(split, plan.images)
-    settings = {"split": split, "images": len(images), "seed": run.setup.seed, "device": run.device.type}
-    evaluation = run.folder.evaluation("accuracy", settings)
+    evaluation = run.folder.evaluation("accuracy", run.place(split, images))
     run.evaluate(PlainAccuracy(evaluation, images, group_size(run.device)))
     return evaluation
 
@@ -42,16 +41,8 @@ def certify_run(
     """
     chosen = run.images(split, images)
     check_certifiable(run.classifier, chosen.batch(slice(1))[0], settings)
-    seed = run.setup.seed if seed is None else seed
-    place = {
-        "split": split,
-        "images": len(chosen),
-        "seed": seed,
-        "inputs": "clean",
-        "device": run.device.type,
-    }
-    place |= {"inputs": "attacked", "attack": asdict(attack)} if attack else {}
-    evaluation = run.folder.evaluation("certify", place | asdict(settings))
+    inputs = {"inputs": "attacked", "attack": asdict(attack)} if attack else {"inputs": "clean"}
+    evaluation = run.folder.evaluation("certify", run.place(split, chosen, seed) | inputs | asdict(settings))
     if evaluation.finished:
         return evaluation
     source = _with_same_counts(run, evaluation)

@@ -4,13 +4,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from lit_crdp.classifiers import Noisy
 from lit_crdp.execution import seeded
 from lit_crdp.experiment.run import Run
-from lit_crdp.runs import FORMAT_VERSION, atomic
+from lit_crdp.runs import write_examples
 
 IMAGES, MOST_STEPS, MOST_DRAWS = 8, 10, 2
 
@@ -30,6 +29,4 @@ def save_examples(run: Run) -> None:
         with suppress(RuntimeError):  # a classifier without gradients can still be certified
             tensors["adversarial"] = attack(model, clean, labels, "float32")
     arrays: dict[str, Any] = {name: tensor.detach().numpy() for name, tensor in tensors.items()}
-    with atomic(run.folder.path / "examples.npz") as file:
-        caption = f"PGD at {attack.norm} {attack.radius:.4g}"
-        np.savez_compressed(file, format_version=FORMAT_VERSION, attack=caption, **arrays)
+    write_examples(run.folder.path, attack=f"PGD at {attack.norm} {attack.radius:.4g}", **arrays)

@@ -8,7 +8,7 @@ import torch
 
 from lit_crdp.callbacks import progress_bar
 from lit_crdp.callbacks.plain_accuracy import draw_answers
-from lit_crdp.certification import Certificates, Certification, Certifier, Draws, group_size
+from lit_crdp.certification import Certificates, Certification, Certifier, Tally, group_size
 from lit_crdp.classifiers import has_input_noise
 from lit_crdp.data import read_image
 from lit_crdp.execution import seeded
@@ -33,7 +33,7 @@ def predict(run: Run, paths: Sequence[Path], settings: Certification, seed: int)
     if has_input_noise(classifier):
         certifier = Certifier(classifier, images, _in_the_runs_precision(run, settings), seed, len(images))
         with progress_bar("Certifying", len(paths)) as advance:
-            draws = Draws.joined(
+            draws = Tally.joined(
                 [certifier.draw(group, number, advance) for number, group in enumerate(groups)]
             )
         certificates = Certificates(draws, certifier.settings)

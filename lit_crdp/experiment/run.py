@@ -52,6 +52,11 @@ class Run:
             check_count("images", count)
         return self.data.split(split).sample(count)
 
+    def place(self, split: str, images: Images, seed: int | None = None) -> dict[str, Any]:
+        """The settings that every evaluation has: which images, and which random streams."""
+        seed = self.setup.seed if seed is None else seed
+        return {"split": split, "images": len(images), "seed": seed, "device": self.device.type}
+
     @property
     def device(self) -> torch.device:
         return self._trainer.strategy.root_device

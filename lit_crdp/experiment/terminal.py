@@ -8,6 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+_TARGETS = {"network": "", "vote": " of the vote", "draw": " of a single draw"}
+
 
 def print_table(
     title: str, header: Sequence[str], rows: Iterable[Sequence[str]], notes: Sequence[str] = ()
@@ -64,3 +66,20 @@ def _method(summary: Mapping[str, Any]) -> list[str]:
         f"{summary['bound']} bound{vote}. "
         f"Each certificate is wrong with probability at most {summary['failure_probability']:g}."
     ]
+
+
+def print_attack(summary: Mapping[str, Any], *notes: str) -> None:
+    """The closing table of `attack`."""
+    target, share = _TARGETS[summary["target"]], summary["share"]
+    names = {
+        "clean_accuracy": f"Clean accuracy{target}",
+        "robust_accuracy": f"Accuracy{target} at {summary['norm']} radius {summary['radius']:.4g}",
+    }
+    rows = [[name, *share_cells(summary[key], summary["intervals"][key])] for key, name in names.items()]
+    title = f"{summary['images']:,} {summary['split']} images, {summary['attack']} attack"
+    remarks = [f"Only {share:.0%} of the images were attacked, so this is no robust accuracy."] * (share < 1)
+    if summary["attack"] not in ("standard", "thorough"):
+        remarks.append("A single attack overstates robustness: report the standard suite's figure too.")
+    if fooled_by := summary["fooled_by"]:
+        remarks.append(f"Fooled by: {', '.join(f'{name} {count:,}' for name, count in fooled_by.items())}.")
+    print_table(title, ["", "Result", "95% interval"], rows, [*remarks, *notes])

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from lit_crdp.intervals import CONFIDENCE, lower_bound, upper_bound
+from lit_crdp.intervals import share_interval
 from lit_crdp.report.content import Plot, Series, Style, Text
 from lit_crdp.report.measures import BOUNDS, Attacked, Certified, Claim, data_names
 
@@ -32,11 +32,6 @@ def grouped(values: Iterable[V], key: Callable[[V], K]) -> dict[K, list[V]]:
     return dict(groups)
 
 
-def _interval(shares: np.ndarray, images: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
-    level = (1 - CONFIDENCE) / 2
-    return lower_bound(shares * images, images, level), upper_bound(shares * images, images, level)
-
-
 def _grid(certifications: Iterable[Certified]) -> np.ndarray:
     """From zero to just past the largest radius, where every curve has reached zero."""
     largest = max(certified.furthest for certified in certifications)
@@ -48,7 +43,7 @@ def _certified_series(entry: Entry[Certified]) -> Series:
     radii = np.array(certified.radii) if certified.stopped_early else _grid([certified])
     shares = certified.accuracy(radii)
     style: Style = "points" if certified.stopped_early else "curve"
-    return Series(label, radii, shares, style, colour, _interval(shares, len(certified.rows)))
+    return Series(label, radii, shares, style, colour, share_interval(shares, len(certified.rows)))
 
 
 def _envelope(entries: Sequence[Entry[Certified]]) -> list[Series]:
@@ -77,7 +72,7 @@ def _attacked_series(entries: Iterable[Entry[Attacked]]) -> Iterator[Series]:
             np.array([entry.result.summary[key] for entry in group])
             for key in ("radius", "robust_accuracy", "images")
         )
-        yield Series(label, radii, shares, "crosses", colour, _interval(shares, images))
+        yield Series(label, radii, shares, "crosses", colour, share_interval(shares, images))
 
 
 def _plot(title: str, norm: str, series: Sequence[Series], notes: Sequence[str] = ()) -> Plot:

@@ -12,9 +12,9 @@ from lit_crdp.report.results import Results
 MOST_MEMBER_ROWS = 12
 SUITES = ("standard", "thorough")
 _CHOICES = {
-    "optimal_mixture": "Random draw, optimal weights",
+    "optimal_mixture": "Optimal mixture",
     "best_threshold": "Best threshold",
-    "optimal_threshold": "Best threshold, optimal weights",
+    "optimal_threshold": "Best threshold of the optimal mixture",
 }
 _VOTE_FIGURES = {
     "Clean": "clean_accuracy",

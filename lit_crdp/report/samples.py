@@ -6,8 +6,7 @@ import numpy as np
 
 from lit_crdp.report.content import Pictures
 from lit_crdp.report.results import Results
-
-EXAMPLES = "examples.npz"
+from lit_crdp.runs import EXAMPLES
 
 
 def sample_pictures(run: Results) -> Iterator[Pictures]:

@@ -21,6 +21,7 @@ from lit_crdp.report.effects import effects, importances, parallel
 from lit_crdp.report.measures import Certified
 from lit_crdp.report.tables import shown
 from lit_crdp.report.trials import Sweep
+from lit_crdp.report.wandb_client import flat_key
 from lit_crdp.runs import SweepFolder
 
 BEST_TRIALS = 10
@@ -71,7 +72,7 @@ def _logged(chart: Parallel, sweep: Sweep) -> Parallel:
                 parts.append(step)
         return ".".join(parts)
 
-    summary_keys = [objective.column.replace(".", "_") for objective in sweep.objectives]
+    summary_keys = [flat_key(objective.column) for objective in sweep.objectives]
     return replace(chart, config_keys=list(map(path, sweep.labels)), summary_keys=summary_keys)
 
 

@@ -9,8 +9,8 @@ from numbers import Integral, Real
 from typing import Any
 
 from lit_crdp.report.content import Percent, Table
+from lit_crdp.runs import inert
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#!]|:(?=//)|(?<=www)\.")
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -71,10 +71,6 @@ def _cells(table: Table, write: Callable[[Any], Any]) -> list[list[Any]]:
 
 
 def as_csv(table: Table) -> str:
-    def inert(cell: Any) -> Any:
-        """A spreadsheet reads a cell that begins with an apostrophe as text."""
-        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
     output = io.StringIO()
     csv.writer(output).writerows(_cells(unrounded(table), inert))
     return output.getvalue()

@@ -76,3 +76,8 @@ def start_run(timeout: float, mode: str, **options: Any) -> Any:
     )
     resume = "allow" if mode == "online" else None
     return wandb.init(mode=mode, reinit="create_new", resume=resume, settings=settings, **options)
+
+
+def flat_key(key: str) -> str:
+    """W&B reads a dot as a step into a nested value."""
+    return key.replace(".", "_")

@@ -9,6 +9,7 @@ from lit_crdp.report.content import Pictures, Plot, Table
 from lit_crdp.report.results import Results
 from lit_crdp.report.run import describe_run
 from lit_crdp.report.tables import is_number, numbered_slugs, shown, unrounded
+from lit_crdp.report.wandb_client import flat_key
 from lit_crdp.runs import RunFolder
 
 _FIGURES = (
@@ -27,7 +28,7 @@ def summary_values(summary: dict[str, Any]) -> dict[str, Any]:
     """A run's summary under flat keys. W&B reads a dot in a key as nesting, so radii are written 0_5."""
     values = {key: summary.get(key) for key in _FIGURES}
     for radius, share in (summary.get("certified_accuracy") or {}).items():
-        values[f"certified_accuracy_{radius}".replace(".", "_")] = share
+        values[flat_key(f"certified_accuracy_{radius}")] = share
     values = {f"{summary['split']}/{key}": value for key, value in values.items() if value is not None}
     return values | {key: summary[key] for key in ("status", "reason") if key in summary}
 

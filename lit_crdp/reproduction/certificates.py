@@ -11,7 +11,7 @@ from lit_crdp.report.curves import Entry, grouped, radius_plots
 from lit_crdp.report.measures import Certified, Claim
 from lit_crdp.report.results import Results
 from lit_crdp.reproduction.folder import Answer, ReproductionFolder
-from lit_crdp.reproduction.published import CERTIFIED_AT_THRESHOLD, THRESHOLD
+from lit_crdp.reproduction.published import CERTIFIED_AT_QUOTED_RADIUS, QUOTED_RADIUS
 from lit_crdp.reproduction.questions import CALIBRATION_RADII, CURVES, FIGURES, Curve, in_pixels
 
 _PLACES = {"input": "pixels", "first_layer": "first layer"}
@@ -39,11 +39,11 @@ def certified_tables(folder: ReproductionFolder) -> Iterator[Table]:
             "noise and in l2 for Gaussian noise. Default training adds warm-up and cosine decay to the "
             "paper's, and clamps pixels under Laplace noise."
         )
-        yield Table(f"Figures 6 to 9: certified at {THRESHOLD}", rows, note)
+        yield Table(f"Figures 6 to 9: certified at {QUOTED_RADIUS}", rows, note)
 
 
 def _row(curve: Curve, answer: Answer) -> dict[str, Any]:
-    printed = CERTIFIED_AT_THRESHOLD.get((curve.figure, curve.calibration_radius))
+    printed = CERTIFIED_AT_QUOTED_RADIUS.get((curve.figure, curve.calibration_radius))
     row: dict[str, Any] = {
         "Figure": curve.figure,
         "Noise on": _PLACES[curve.placement],
@@ -55,7 +55,7 @@ def _row(curve: Curve, answer: Answer) -> dict[str, Any]:
     }
     if answer.failure:
         return row | dict.fromkeys([*_READINGS, "Clean vote"], answer.failure)
-    radius, summary = in_pixels(THRESHOLD, curve.units), answer.run.summary
+    radius, summary = in_pixels(QUOTED_RADIUS, curve.units), answer.run.summary
     shares = {name: _certificates(answer, **reading).accuracy(radius) for name, reading in _READINGS.items()}
     shares["Clean vote"] = summary["accuracy"]
     row |= {name: Percent.of(share, summary["images"]) for name, share in shares.items()}
@@ -90,12 +90,12 @@ def _figure(answers: dict[Curve, Answer], norm: str) -> Plot:
     series += [
         Series(
             f"Published, L = {radius:g}",
-            [THRESHOLD],
+            [QUOTED_RADIUS],
             [share / 100],
             "crosses",
             CALIBRATION_RADII.index(radius),
         )
-        for (figure, radius), share in CERTIFIED_AT_THRESHOLD.items()
+        for (figure, radius), share in CERTIFIED_AT_QUOTED_RADIUS.items()
         if figure == first.figure
     ]
     failures = [f"{_label(curve)}: {answer.failure}." for curve, answer in answers.items() if answer.failure]
@@ -122,4 +122,4 @@ def _in_own_units(curve: Curve, answer: Answer, norm: str) -> Certified:
     radius = certificates.radius.numpy() / in_pixels(1, curve.units)
     rows = evaluation.rows.assign(prediction=certificates.prediction.numpy(), radius=radius)
     claim = Claim(Results(answer.run).data(evaluation), norm, certificates.bound)
-    return Certified(claim, rows, [THRESHOLD], "", evaluation.summary)
+    return Certified(claim, rows, [QUOTED_RADIUS], "", evaluation.summary)

@@ -36,5 +36,5 @@ ACCURACIES: dict[tuple[str, str], dict[str, tuple[float, ...]]] = {
     ("cifar10", "ensemble"): {"clean": (82.12, 82.12), "full": (64.03, 64.03)},
 }
 MAJORITY_RIGHT = 78.0  # under the transferred attack
-THRESHOLD = 0.5
-CERTIFIED_AT_THRESHOLD = {(6, 1.0): 80.0, (6, 0.03): 45.0}  # by figure and L
+QUOTED_RADIUS = 0.5
+CERTIFIED_AT_QUOTED_RADIUS = {(6, 1.0): 80.0, (6, 0.03): 45.0}  # by figure and L

@@ -20,8 +20,7 @@ _GROUP_SIZE = 500
 def transfer_run(run: Run, plan: AttackPlan, images: int | None) -> Evaluation:
     """`analyze` gives the whole transfer matrix, but under a stronger attack, and at many times the cost."""
     chosen = run.images("test", images)
-    place = {"split": "test", "images": len(chosen), "seed": run.setup.seed, "device": run.device.type}
-    evaluation = run.folder.evaluation("transfer", place | asdict(plan))
+    evaluation = run.folder.evaluation("transfer", run.place("test", chosen) | asdict(plan))
     run.evaluate(TransferAttack(evaluation, chosen, plan))
     return evaluation
 

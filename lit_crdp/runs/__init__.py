@@ -2,12 +2,15 @@
 
 from lit_crdp.runs.evaluation import Evaluation
 from lit_crdp.runs.files import (
+    EXAMPLES,
     FORMAT_VERSION,
     atomic,
     check_format,
     fingerprint,
+    inert,
     read_json,
     read_table,
+    write_examples,
     write_json,
     write_table,
     write_text,
@@ -16,6 +19,7 @@ from lit_crdp.runs.folder import RunFolder
 from lit_crdp.runs.sweep_folder import SweepFolder
 
 __all__ = [
+    "EXAMPLES",
     "FORMAT_VERSION",
     "Evaluation",
     "RunFolder",
@@ -23,8 +27,10 @@ __all__ = [
     "atomic",
     "check_format",
     "fingerprint",
+    "inert",
     "read_json",
     "read_table",
+    "write_examples",
     "write_json",
     "write_table",
     "write_text",

@@ -49,6 +49,11 @@ class Evaluation:
     def rows(self) -> pd.DataFrame:
         return read_table(self.path / ROW_FILES[self.kind])
 
+    @property
+    def groups_path(self) -> Path:
+        """Work in progress, which `finish` removes."""
+        return self.path / "groups"
+
     def has_group(self, group: int) -> bool:
         return self._group_path(group).exists()
 
@@ -61,7 +66,7 @@ class Evaluation:
     def finish(self, rows: pd.DataFrame, summary: Mapping[str, Any]) -> None:
         write_table(self.path / ROW_FILES[self.kind], rows)
         write_json(self.path / "summary.json", summary)
-        shutil.rmtree(self.path / "groups", ignore_errors=True)
+        shutil.rmtree(self.groups_path, ignore_errors=True)
 
     def _group_path(self, group: int) -> Path:
-        return self.path / "groups" / f"{group}.csv"
+        return self.groups_path / f"{group}.csv"

@@ -3,17 +3,21 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 
 from lit_crdp.errors import UserError
 
 FORMAT_VERSION = 1
 PARTIAL = ".partial"
+EXAMPLES = "examples.npz"
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r']")
 
 
 @contextmanager
@@ -66,6 +70,17 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 def read_table(path: Path) -> pd.DataFrame:
     # pandas' own parser may miss the last digit, and a radius must still equal the one that was asked for.
     return pd.read_csv(path, converters={"radius": lambda cell: float(cell or "nan")})
+
+
+def inert(cell: Any) -> Any:
+    """A cell that no spreadsheet reads as a formula: an apostrophe marks it as text."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def write_examples(folder: Path, **arrays: Any) -> None:
+    """The sample images that reports show."""
+    with atomic(folder / EXAMPLES) as file:
+        np.savez_compressed(file, format_version=FORMAT_VERSION, **arrays)
 
 
 def fingerprint(settings: Mapping[str, Any]) -> str:

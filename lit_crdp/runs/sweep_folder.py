@@ -6,11 +6,10 @@ from typing import Any
 import pandas as pd
 
 from lit_crdp.errors import UserError
-from lit_crdp.runs.files import read_json, read_table, write_table
+from lit_crdp.runs.files import inert, read_json, read_table, write_table
 from lit_crdp.runs.folder import RunFolder
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 class SweepFolder:
@@ -58,7 +57,7 @@ class SweepFolder:
         return read_table(self.trials_path).map(_unescaped)
 
     def write_trials(self, trials: pd.DataFrame) -> None:
-        write_table(self.trials_path, trials.map(_escaped))
+        write_table(self.trials_path, trials.map(inert))
 
     def run(self, name: str) -> RunFolder:
         # A name from someone else's files must not lead out of their folder.
@@ -67,10 +66,6 @@ class SweepFolder:
     def runs(self) -> list[RunFolder]:
         """Every trained model, by name. Only those of chosen trials have results on the test split."""
         return [RunFolder(path.parent) for path in sorted(self.runs_path.glob("*/training.json"))]
-
-
-def _escaped(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
 
 
 def _unescaped(cell: Any) -> Any:

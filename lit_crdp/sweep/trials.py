@@ -18,6 +18,7 @@ from lit_crdp.experiment.run import Run
 from lit_crdp.experiment.sameness import check_same_settings
 from lit_crdp.experiment.tracking import Tracker, Tracking, tracked
 from lit_crdp.experiment.training import Row, prepare, train
+from lit_crdp.report.wandb_client import flat_key
 from lit_crdp.runs import RunFolder, SweepFolder
 from lit_crdp.sweep.outcome import CarryOn, Outcome, recorded
 from lit_crdp.sweep.plan import Plan
@@ -64,7 +65,7 @@ class FitTrials:
                     outcome.scores.append(self.validate(config, on_epoch))
             ending = {"state": outcome.state.name, "reason": outcome.reason, "runs": outcome.runs}
             # W&B reads a dot in a key as nesting.
-            values = {key.replace(".", "_"): one for key, one in figures(self.plan, outcome.scores).items()}
+            values = {flat_key(key): one for key, one in figures(self.plan, outcome.scores).items()}
             tracker.log_summary(values | ending)
             if outcome.state == TrialState.FAIL:
                 raise _Failed

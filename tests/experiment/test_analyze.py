@@ -9,8 +9,8 @@ from lit_crdp.analysis import attacker
 from lit_crdp.classifiers import answers, is_randomized
 from lit_crdp.cli import main
 from lit_crdp.errors import UserError
-from lit_crdp.experiment import open_run
 from lit_crdp.experiment.analyze import AnalysisSettings, analyze_run
+from lit_crdp.experiment.run import open_run
 from lit_crdp.runs import RunFolder
 from tests.small import trained
 
@@ -135,7 +135,7 @@ def test_noise_gets_a_smoothed_classifier_that_has_the_reported_risk(tmp_path, m
         ("--images 0", "at least 1"),
         ("--draws 1e6", "at most 1,024"),
         ("--attack strong", "must be one of"),
-        ("--devices 2", "one device"),
+        ("--devices 2", "does not take --devices"),
     ],
 )
 def test_mistakes_are_refused_before_any_attack(trained_ensemble, arguments, cause, capsys):
