@@ -9,7 +9,7 @@ from benchmarks.measure import Row
 
 
 def attack_suite(device):
-    images = 1000 if device == "cuda" else 100
+    images = 1000 if device == "cuda" else 250
     ours, peer = suite.compare_suites(device, images).values()
     cells = (f"{side['seconds']:.1f} s, {side['robust_accuracy']:.1%} robust" for side in (ours, peer))
     yield Row(
