@@ -64,8 +64,8 @@ def _noisy_voters(model: nn.Module, draws: int) -> Draws | None:
 def _check_outputs(network: nn.Module, example: Tensor) -> None:
     with torch.enable_grad():
         outputs = checked_logits(network, example.clone().requires_grad_())
-    probabilities = (outputs >= 0).all() and torch.allclose(outputs.sum(1), outputs.new_ones(()))
-    if outputs.requires_grad and probabilities and (outputs.amax(1) == 1).float().mean() >= 0.5:
+    ends_in_softmax = outputs.grad_fn is not None and outputs.grad_fn.name().startswith("Softmax")
+    if ends_in_softmax and (outputs.amax(1) == 1).float().mean() >= 0.5:
         raise UserError(
             "The network gives probabilities that round to 0 and 1, which leaves attacks nothing to follow "
             "and flatters it. Remove its last softmax."

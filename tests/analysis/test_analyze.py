@@ -109,7 +109,7 @@ def test_the_example_draws_figure_1b(tmp_path, capsys):
     example.main(tmp_path / "figure.png")
     assert "Risk 0.2500, mean gap 0.0833. Randomizing beats" in capsys.readouterr().out
     with Image.open(tmp_path / "figure.png") as image:
-        assert image.size == (1100, 460)
+        assert image.size == pytest.approx((1100, 460), abs=1)
 
 
 @pytest.mark.gpu

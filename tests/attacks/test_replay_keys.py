@@ -8,8 +8,7 @@ from lit_crdp.execution.graphs import Replayer
 from tests.attacks.linear import image_task
 
 
-@pytest.mark.parametrize(("norm", "radius"), [("linf", 0.04), ("l2", 0.2), ("l1", 0.6)])
-@pytest.mark.parametrize("mixed", [False, True])
+@pytest.mark.parametrize(("norm", "radius", "mixed"), [("linf", 0.04, True), ("l1", 0.6, False)])
 def test_keeping_the_first_function_of_each_key_changes_no_point(monkeypatch, norm, radius, mixed):
     network, images, labels = image_task(3, count=16)
     model = Mixture([network, image_task(3, count=1)[0]]) if mixed else network

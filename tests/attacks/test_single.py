@@ -183,7 +183,7 @@ def test_non_finite_logits_stop_an_attack(one):
         (lambda model, x, y: attack(model, x, y[1:]), "integer labels"),
         (lambda model, x, y: attack(model, x, y, "l3"), "norm must be"),
         (lambda model, x, y: attack(model, x, y, radius=float("nan")), "radius must be"),
-        (lambda model, x, y: attack(model, x, y, suite="best"), "suite must be"),
+        (lambda model, x, y: attack(model, x, y, suite="best"), "attack must be"),
         (lambda model, x, y: attack(model, x, y, suite=[]), "suite must be"),
         (lambda model, x, y: attack(model, x, y, share=2), "share must be"),
         (lambda model, x, y: attack(model, x, y, vote_threshold=0.5), "set target to vote"),

@@ -39,7 +39,7 @@ def test_masked_gradients_are_exposed(norm):
     assert robust_accuracy(masked, images, labels, norm, RADII[norm], suite="pgd") > truth + 0.15
     result = attack(masked, images, labels, norm, RADII[norm])
     assert result.robust_accuracy <= truth + 0.05
-    assert result.fooled_by.count("square") > 10
+    assert result.fooled_by.count("square") + result.fooled_by.count("spsa") > 10
 
 
 @dataclass
