@@ -118,6 +118,6 @@ def early_stopping(device):
 
 def memory(device):
     model, images, _ = trained(device)
-    few, many = (timed(partial(certify, model, images[:2], samples=n), device) for n in (10**4, 10**6))
+    few, many = (timed(partial(certify, model, images[:1], samples=n), device) for n in (10**4, 10**6))
     ours, peer = f"{many.megabytes:,.0f} MB", f"n = 10,000: {few.megabytes:,.0f} MB"
     yield Row("Peak memory at n = 1,000,000", ours, peer, few.megabytes / many.megabytes, many.megabytes)

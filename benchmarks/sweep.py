@@ -76,7 +76,7 @@ def overhead(folder, trials):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("benchmark", choices=("reuse", "overhead"))
-    parser.add_argument("--models", type=int, default=4)
+    parser.add_argument("--models", type=int, default=3)
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--trials", type=int, default=1000)
     arguments = parser.parse_args()
