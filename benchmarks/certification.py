@@ -5,6 +5,7 @@ from functools import cache, partial
 import torch
 
 from benchmarks.measure import Row, flops_of_a_pass, peak_matrix_rate, timed
+from lit_crdp.certification import Certification, Certifier
 from lit_crdp import Noise, Noisy, certify, load
 from lit_crdp.data import MNIST
 from lit_crdp.experiment.config import resolve
@@ -78,10 +79,31 @@ def passes_row(name, model, images, samples, peers):
     return Row(work, f"{rate:,.0f}/s", peer, rate / best, timing.megabytes, share)
 
 
+def long_job_row(name, model, images, samples, peers):
+    """A sample of a job of 10,000 images, which is long enough to be compiled."""
+    start = timed(lambda: Certifier(model, images, Certification(samples), 0, 10_000), "cuda")
+    timing = timed(lambda: start.result.draw(images, 0), "cuda", warm_ups=1)
+    rate, peer = len(images) * samples / timing.seconds, peers["plain loop"]
+    share = (
+        rate * flops_of_a_pass(model.network, images) / peak_matrix_rate("cuda", start.result.basis.precision)
+    )
+    ours = f"{rate:,.0f}/s after {start.seconds:.0f} s of compiling"
+    return Row(
+        f"Noisy passes, {name}, long job",
+        ours,
+        f"plain loop {peer:,.0f}/s",
+        rate / peer,
+        timing.megabytes,
+        share,
+    )
+
+
 def passes(device):
     model, images, _ = trained(device)
     images, samples = (images, 100_000) if device == "cuda" else (images[:10], 10_000)
     yield passes_row("CoherentCNN", model, images, samples, peer_rates(device))
+    if device == "cuda":
+        yield long_job_row("CoherentCNN", model, images, samples, peer_rates(device))
 
 
 def other_networks(device):
@@ -93,6 +115,7 @@ def other_networks(device):
             model, images = Noisy(network, Noise(scale=SIGMA)).cuda().eval(), torch.rand(count, *shape).cuda()
             peer = best_rate(plain_loop, network, images[0], 10_000 if count > 20 else 2500)
             yield passes_row(name, model, images, 10_000, {"plain loop": peer})
+            yield long_job_row(name, model, images, 10_000, {"plain loop": peer})
 
 
 def to_accuracy_row(device, radii, samples, with_loss):

@@ -55,7 +55,7 @@ def main(folder):
     show("Reading a folder of {} JPEG files of 256 x 256", read_folder, (500, 5000))
     show(
         "`predict` on {} files, 10,000 samples each",
-        lambda n: command("predict", folder / "quick", *files[:n]),
+        lambda n: command("predict", folder / "quick", *files[:n], "--samples", 10_000),
         (1, 10),
     )
     show(

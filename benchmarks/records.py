@@ -14,10 +14,11 @@ RECORDS = {
     "record-mnist-sigma025": [],
     "record-mnist-sigma050": [],
     "record-mnist-sigma100": [],
-    "record-mnist-linf": ["attack --norm linf --radius 0.3"],
+    "record-mnist-linf": ["attack --norm linf --radius 0.3 --images 2000"],
     "record-cifar10-sigma025": [],
     "record-cifar10-sigma050": [],
     "record-mnist-cpu": [],
+    "record-mnist-laplace-cpu": ["certify --norm l2 --radii 0.5"],
 }
 
 
@@ -35,7 +36,7 @@ def commands(preset, output, cifar10_folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.records", description=__doc__)
-    possible = list(RECORDS) if torch.cuda.is_available() else ["record-mnist-cpu"]
+    possible = [preset for preset in RECORDS if torch.cuda.is_available() or preset.endswith("-cpu")]
     parser.add_argument("--presets", nargs="+", choices=RECORDS, default=possible)
     parser.add_argument("--output", type=Path, default=Path("runs"))
     parser.add_argument("--cifar10_folder", help="read CIFAR-10 from this image folder")

@@ -14,7 +14,7 @@ from lit_crdp.execution import FastModel, batch_rows
 from lit_crdp.voting import sample_labels
 
 Prepared = tuple[Tensor, ...]
-_BATCHES_THAT_REPAY_COMPILING = 4000
+_BATCHES_THAT_REPAY_COMPILING = 2000
 
 
 class _Draw(nn.Module):

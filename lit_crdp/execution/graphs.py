@@ -1,6 +1,7 @@
 """CUDA graphs: replay a function's kernels without the cost of launching each one."""
 
 import gc
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -57,7 +58,8 @@ class Replayer:
         """Run once, which warms the kernels up, and note whether a graph would do the same."""
         host_state, mode = random_state(_HOST), torch.cuda.get_sync_debug_mode()
         self._capturable[key] = False
-        torch.cuda.set_sync_debug_mode("error")
+        with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+            torch.cuda.set_sync_debug_mode("error")
         try:
             outputs = function(*inputs)
             self._capturable[key] = random_state(_HOST) == host_state

@@ -13,8 +13,8 @@ model:
     radius_ramp_epochs: 2
     optimizer: {learning_rate: 2e-3}
 certification:
-  samples: 10000
+  samples: 2000
   failure_probability: 0.05
   radii: [0.25, 0.5]
   images: 1000
-trainer: {max_epochs: 8}
+trainer: {max_epochs: 6}

@@ -1,7 +1,7 @@
 # Certified accuracy on CIFAR-10 at sigma 0.25. For an image folder, add: --data ImageFolder --data.root DIR
 data:
   class_path: CIFAR10
-  init_args: {root: data, batch_size: 256, validation_share: 0.02}
+  init_args: {root: data, batch_size: 512, validation_share: 0.02}
 model:
   class_path: CRDP
   init_args:
@@ -11,7 +11,7 @@ model:
     draws: 2
     consistency: 10.0
     entropy: 0.5
-    optimizer: {kind: sgd, learning_rate: 0.1, weight_decay: 1e-3, warmup: 0.05}
+    optimizer: {kind: sgd, learning_rate: 0.2, weight_decay: 1e-3, warmup: 0.05}
     augmentation: {shift: 4, flip: true}
 certification:
   samples: 100000
@@ -21,4 +21,4 @@ certification:
   images: 500
   validation_images: 0
 selection: {patience: null}
-trainer: {max_epochs: 60, check_val_every_n_epoch: 5}
+trainer: {max_epochs: 22, check_val_every_n_epoch: 5}

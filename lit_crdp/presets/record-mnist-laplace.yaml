@@ -12,4 +12,4 @@ model:
     optimizer: {learning_rate: 1e-3, warmup: 0.05}
 certification: {samples: 10000, failure_probability: 0.05, radii: [0.5], validation_images: 0}
 selection: {patience: null}
-trainer: {max_epochs: 40, check_val_every_n_epoch: 5}
+trainer: {max_epochs: 15, check_val_every_n_epoch: 5}

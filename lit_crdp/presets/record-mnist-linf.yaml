@@ -12,4 +12,4 @@ model:
     optimizer: {learning_rate: 1e-3, weight_decay: 0.05, warmup: 0.03}
     augmentation: {shift: 1, rotate: 8}
 selection: {patience: null}
-trainer: {max_epochs: 40, check_val_every_n_epoch: 5}
+trainer: {max_epochs: 30, check_val_every_n_epoch: 5}

@@ -8,7 +8,7 @@ model:
     noise: {kind: gaussian, scale: 0.5}
     adversarial_ratio: 1.0
     attack: {norm: l2, radius: 1.2, steps: 2, step_size: 0.78, random_start: false, draws: 4, loss: vote}
-    radius_ramp_epochs: 8
+    radius_ramp_epochs: 5
     draws: 4
     consistency: 1.5
     optimizer: {learning_rate: 1.5e-3, weight_decay: 0.05, warmup: 0.03}
@@ -22,4 +22,4 @@ certification:
   images: 2000
   validation_images: 0
 selection: {patience: null}
-trainer: {max_epochs: 60, check_val_every_n_epoch: 5}
+trainer: {max_epochs: 35, check_val_every_n_epoch: 5}
