@@ -5,8 +5,8 @@ from functools import cache, partial
 import torch
 
 from benchmarks.measure import Row, flops_of_a_pass, peak_matrix_rate, timed
-from lit_crdp.certification import Certification, Certifier
 from lit_crdp import Noise, Noisy, certify, load
+from lit_crdp.certification import Certification, Certifier
 from lit_crdp.data import MNIST
 from lit_crdp.experiment.config import resolve
 from lit_crdp.experiment.fit import fit

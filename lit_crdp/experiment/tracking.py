@@ -82,7 +82,8 @@ class Tracker:
                 wandb_client.within(self._settings.timeout + 1, call)
         except Exception as error:
             log.warning(
-                "W&B missed part of this run (%s), but its folder is whole. To upload more: wandb sync %s",
+                "W&B missed part of this run (%s), but its folder is whole. "
+                "To upload more: wandb sync --include-online %s",
                 wandb_client.reason(error),
                 shlex.quote(str(Path(self._run.dir).parent)),
             )
@@ -131,7 +132,10 @@ def _start(
         )
         run.define_metric("train_*", step_metric="epoch")
         run.define_metric("val_*", step_metric="epoch")
-        write_json(record, {"id": run.id, "project": run.project, "entity": run.entity or None, "mode": mode})
+        place = {"id": run.id, "project": run.project, "entity": run.entity or None, "mode": mode}
+        if record.exists() and not place.items() <= read_json(record).items():
+            place["mode"] = "partial"  # earlier epochs went elsewhere, so a live panel would lack them
+        write_json(record, place)
         return run
 
     cause = _obstacle() if mode != "offline" else None

@@ -35,6 +35,7 @@ def reason(error: Exception) -> str:
 def _client() -> Any:
     # The only switch for the client's crash reports, which it sends even from an offline run.
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("WANDB_DOCKER", "lit-crdp")  # or it would ask a Kubernetes cluster for its image
     import wandb
 
     return wandb
@@ -74,8 +75,7 @@ def start_run(timeout: float, mode: str, **options: Any) -> Any:
         x_disable_stats=True,
         x_stats_coreweave_metadata_base_url="http://127.0.0.1:9",
     )
-    resume = "allow" if mode == "online" else None
-    return wandb.init(mode=mode, reinit="create_new", resume=resume, settings=settings, **options)
+    return wandb.init(mode=mode, reinit="create_new", resume="allow", settings=settings, **options)
 
 
 def flat_key(key: str) -> str:
