@@ -19,11 +19,11 @@ PARTIAL_SHARE = 0.3
 
 def standard(victim: Victim, values: int) -> list[Stage]:
     """Short attacks on every input, then long ones where those came closest. Inputs have `values` values."""
-    several = len(victim.draws) > 1
+    several, square = len(victim.draws) > 1, Square(steps=min(5000, 250 * values))
     further = [Stage(LatticeClimber())] if len(victim.draws.members) > 1 else []
     if not victim.has_gradients:
         log.warning("The network gives no gradient, so only weaker attacks apply. Is it under torch.no_grad?")
-        further += [Stage(SPSA()), *([Stage(Square(steps=min(5000, 250 * values)))] if victim.exact else [])]
+        further += [Stage(SPSA()), *([Stage(square)] if victim.exact else [])]
     if not victim.exact:
         ensemble = isinstance(without_noise(victim.model), WeightedMembers)
         return [
@@ -45,7 +45,7 @@ def standard(victim: Victim, values: int) -> list[Stage]:
         *further,
         Stage(Funnel(loss="margin", targets=3), closest_only=True, passes=5),
         Stage(APGD(loss="dlr"), closest_only=True),
-        Stage(Square(steps=min(5000, 250 * values)), closest_only=True, passes=2),
+        Stage(square, closest_only=True, passes=2),
     ]
 
 
