@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 
 from lit_crdp.cli import options
 from lit_crdp.errors import UserError
+from lit_crdp.imports import importing
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,8 +22,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from lit_crdp.experiment.analysis_tables import print_analysis
-    from lit_crdp.experiment.analyze import AnalysisSettings, analyze_run
+    with importing():
+        from lit_crdp.experiment.analysis_tables import print_analysis
+        from lit_crdp.experiment.analyze import AnalysisSettings, analyze_run
 
     opened = options.opened_run(arguments)
     attack = opened.setup.defense.attack

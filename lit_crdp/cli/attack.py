@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from lit_crdp.cli import options
+from lit_crdp.imports import importing
 
 SUITE_HELP = (
     "standard (the default) or thorough; paper or partial, the CRDP paper's weaker PGD; or one of fgsm, pgd, "
@@ -50,9 +51,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from lit_crdp.experiment.attack import attack_run, plan_attacks
-    from lit_crdp.experiment.join import join_results
-    from lit_crdp.experiment.terminal import print_attack
+    with importing():
+        from lit_crdp.experiment.attack import attack_run, plan_attacks
+        from lit_crdp.experiment.join import join_results
+        from lit_crdp.experiment.terminal import print_attack
 
     opened, given = options.opened_run(arguments), vars(arguments)
     effort = {name: given[name] for name in _EFFORT if given[name] is not None}

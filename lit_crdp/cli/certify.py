@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from lit_crdp.cli import options
 from lit_crdp.cli.attack import SUITE_HELP
 from lit_crdp.errors import UserError
+from lit_crdp.imports import importing
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -32,10 +33,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from lit_crdp.experiment.attack import plan_attacks
-    from lit_crdp.experiment.certify import certify_run, check_not_collapsed
-    from lit_crdp.experiment.join import join_results
-    from lit_crdp.experiment.terminal import print_summary
+    with importing():
+        from lit_crdp.experiment.attack import plan_attacks
+        from lit_crdp.experiment.certify import certify_run, check_not_collapsed
+        from lit_crdp.experiment.join import join_results
+        from lit_crdp.experiment.terminal import print_summary
 
     opened = options.opened_run(arguments)
     settings = options.certification_of(arguments, opened)

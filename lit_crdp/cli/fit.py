@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lit_crdp.errors import UserError
 from lit_crdp.experiment.arguments import preset_names, read_arguments
+from lit_crdp.imports import importing
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,11 +31,12 @@ def run(arguments: Namespace) -> None:
     if not settings:
         raise UserError("fit needs a config, as in: fit --config mnist-quick")
 
-    import yaml
+    with importing():
+        import yaml
 
-    from lit_crdp.experiment.config import resolve_settings, run_name
-    from lit_crdp.experiment.fit import fit
-    from lit_crdp.experiment.terminal import print_summary
+        from lit_crdp.experiment.config import resolve_settings, run_name
+        from lit_crdp.experiment.fit import fit
+        from lit_crdp.experiment.terminal import print_summary
 
     config = resolve_settings(settings)
     if arguments.print_config:

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lit_crdp.cli import options
+from lit_crdp.imports import importing
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,7 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from lit_crdp.experiment.predict import predict
+    with importing():
+        from lit_crdp.experiment.predict import predict
 
     opened = options.opened_run(arguments)
     seed = secrets.randbits(62) if arguments.seed is None else arguments.seed

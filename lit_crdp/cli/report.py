@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lit_crdp.errors import UserError
+from lit_crdp.imports import importing
 
 FORMATS = ("csv", "md", "tex", "pdf", "svg", "tsv")
 
@@ -36,7 +37,8 @@ def run(arguments: Namespace) -> None:
     if arguments.export and arguments.export.is_file():
         raise UserError(f"--export takes a folder, but {arguments.export} is a file.")
 
-    from lit_crdp.report.files import describe, export, page_path, write_page
+    with importing():
+        from lit_crdp.report.files import describe, export, page_path, write_page
 
     page = page_path(arguments.paths, arguments.output)
     report = describe(arguments.paths, arguments.baseline, arguments.baseline_norm)

@@ -3,6 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from lit_crdp.imports import importing
+
 _PARTS = ("mnist", "certificates", "cifar10")
 
 
@@ -37,9 +39,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from lit_crdp.reproduction.command import reproduce
-    from lit_crdp.reproduction.recipes import Recipes
-    from lit_crdp.reproduction.scales import SCALES
+    with importing():
+        from lit_crdp.reproduction.command import reproduce
+        from lit_crdp.reproduction.recipes import Recipes
+        from lit_crdp.reproduction.scales import SCALES
 
     recipes = Recipes(
         SCALES[arguments.scale], arguments.data_root, arguments.cifar10_folder, arguments.accelerator

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lit_crdp.cli.options import count, number
 from lit_crdp.experiment.arguments import read_arguments
+from lit_crdp.imports import importing
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,9 +27,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     overrides = read_arguments(arguments.overrides)
 
-    from lit_crdp.sweep.command import run_sweep
-    from lit_crdp.sweep.sweep_file import read_plan
-    from lit_crdp.sweep.terminal import print_results
+    with importing():
+        from lit_crdp.sweep.command import run_sweep
+        from lit_crdp.sweep.sweep_file import read_plan
+        from lit_crdp.sweep.terminal import print_results
 
     limits = {"trials": arguments.trials, "hours": arguments.hours}
     plan = read_plan(

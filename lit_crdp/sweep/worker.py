@@ -1,7 +1,6 @@
 """A worker process. It reads its job from standard input, and runs trials until that input closes."""
 
 import errno
-import gc
 import logging
 import os
 import pickle
@@ -14,6 +13,7 @@ from threading import Lock, Thread, Timer
 
 from optuna.trial import TrialState
 
+from lit_crdp.imports import importing
 from lit_crdp.sweep.database import DATABASE_ERRORS, Database
 from lit_crdp.sweep.outcome import Trials, is_disk_full
 from lit_crdp.sweep.plan import Plan
@@ -88,8 +88,8 @@ class Worker:
 def main(name: str) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     log.setLevel(logging.INFO)
-    job = pickle.load(sys.stdin.buffer)
-    gc.freeze()  # collecting after a trial need not search all that was imported
+    with importing():
+        job = pickle.load(sys.stdin.buffer)
     try:
         Worker(name, job).work()
     except Exception as error:
