@@ -1,6 +1,7 @@
 """How networks are run: modes, random streams, precision, memory layout and CUDA graphs."""
 
 from lit_crdp.execution.batches import batch_rows
+from lit_crdp.execution.cpu import keep_freed_memory
 from lit_crdp.execution.fast import (
     GRADIENT_PRECISIONS,
     PRECISIONS,
@@ -26,6 +27,7 @@ __all__ = [
     "derive_seed",
     "device_of",
     "evaluating",
+    "keep_freed_memory",
     "native_precision",
     "prefer_channels_last",
     "random_state",

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import chain
 from weakref import WeakKeyDictionary
@@ -10,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from lit_crdp.errors import check_choice
-from lit_crdp.execution.fusion import fusions
+from lit_crdp.execution.cpu import CpuKernels, keep_freed_memory
+from lit_crdp.execution.fusion import PooledConvolution, fusions
 from lit_crdp.execution.graphs import Outputs, Replayer
 from lit_crdp.execution.state import evaluating, seeded, substituted
 
@@ -42,14 +44,24 @@ class _Tuning:
     precision: str
     weights: dict[Tensor, Tensor]
     fused: dict[nn.Module, nn.Module] = field(default_factory=dict)
+    kernels: CpuKernels | None = None
     replayer: Replayer = field(default_factory=Replayer)
 
     def run(self, model: nn.Module, *inputs: Tensor, call: Callable[..., Tensor] = _call) -> Tensor:
         reduced = self.precision != "float32"
         autocast = torch.autocast(inputs[0].device.type, getattr(torch, self.precision), enabled=reduced)
-        with autocast, substituted(model, {**self.weights, **self.fused}):
+        with autocast, substituted(model, {**self.weights, **self.fused}), self.kernels or nullcontext():
             logits = call(model, *inputs)
         return logits.float() if reduced else logits
+
+    @torch.no_grad()
+    def refresh(self) -> None:
+        """Take the model's current weights. In place, so that graphs captured earlier see them."""
+        if self.weights:
+            torch._foreach_copy_(list(self.weights.values()), list(self.weights))
+        for part in (self.kernels, *self.fused.values()):
+            if isinstance(part, CpuKernels | PooledConvolution):
+                part.refresh()
 
 
 _TUNINGS: WeakKeyDictionary[nn.Module, tuple[Hashable, _Tuning]] = WeakKeyDictionary()
@@ -67,15 +79,14 @@ class FastModel:
         self, model: nn.Module, *example: Tensor, precision: str = "auto", gradients: bool = True
     ) -> None:
         precision = check_choice("precision", precision, GRADIENT_PRECISIONS if gradients else PRECISIONS)
+        keep_freed_memory()
         key = (precision, gradients, example[0].shape[1:], example[0].device, _fingerprint(model))
         known_key, tuning = _TUNINGS.get(model, (None, None))
         if tuning is None or known_key != key:
             tuning = _tune(model, [value[:_PROBE_ROWS] for value in example], precision, gradients)
             _TUNINGS[model] = key, tuning
-        elif tuning.weights:
-            # In place, so that graphs captured earlier see the current weights.
-            with torch.no_grad():
-                torch._foreach_copy_(list(tuning.weights.values()), list(tuning.weights))
+        else:
+            tuning.refresh()
         self.model, self.precision, self._tuning = model, tuning.precision, tuning
         self._compiled: dict[int, Callable[..., Tensor]] = {}
 
@@ -153,9 +164,10 @@ def _tune(model: nn.Module, example: list[Tensor], precision: str, gradients: bo
 def _tunings(model: nn.Module, precision: str, device: torch.device) -> Iterator[_Tuning]:
     """The ways to run in one precision, fastest first."""
     weights = _converted_weights(model, precision, torch.channels_last)
-    reduced = {weight for weight, copy in weights.items() if copy.dtype != torch.float32}
-    if device.type == "cuda" and (fused := fusions(model, reduced)):
+    if device.type == "cuda" and (fused := fusions(model, weights)):
         yield _Tuning(precision, weights, fused)
+    if device.type == "cpu" and (filters := [copy for copy in weights.values() if copy.ndim == 4]):
+        yield _Tuning(precision, weights, kernels=CpuKernels(filters))
     yield _Tuning(precision, weights)
     yield _Tuning(precision, _converted_weights(model, precision, torch.contiguous_format))
 

@@ -13,7 +13,7 @@ from lit_crdp.callbacks.checkpoints import write_checkpoint
 from lit_crdp.certification import certify
 from lit_crdp.classifiers import has_input_noise
 from lit_crdp.errors import UserError
-from lit_crdp.execution import prefer_channels_last
+from lit_crdp.execution import keep_freed_memory, prefer_channels_last
 from lit_crdp.experiment.config import Setup
 from lit_crdp.experiment.run import Run, restore_best
 from lit_crdp.experiment.sameness import behaviour, check_same_inputs, record_inputs
@@ -75,6 +75,7 @@ def _fit(run: Run, callbacks: Sequence[Callback], on_epoch: Callable[[Row], None
     resuming = folder.last_checkpoint.exists()
     (check_same_inputs if resuming else record_inputs)(folder, setup)
     if trainer.max_epochs:
+        keep_freed_memory()
         prefer_channels_last(defense.classifier, data.split("validation").batch(slice(2))[0])
         trainer.fit(
             defense,
