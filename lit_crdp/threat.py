@@ -52,6 +52,9 @@ class Norm(ABC):
 class Linf(Norm):
     name, order = "linf", math.inf
 
+    def length(self, shift: Tensor) -> Tensor:
+        return shift.flatten(1).abs().amax(1)  # several times faster than vector_norm on a CPU
+
     def random(self, like: Tensor) -> Tensor:
         return torch.empty_like(like).uniform_(-1, 1)
 
@@ -166,5 +169,6 @@ def check_inputs(inputs: Tensor, labels: Tensor | None = None, box: Box = PIXELS
 
 
 def check_labels(labels: Tensor, classes: int) -> None:
-    if not 0 <= labels.min() <= labels.max() < classes:
+    low, high = torch.stack(labels.aminmax()).tolist()
+    if low < 0 or high >= classes:
         raise UserError(f"Labels must lie between 0 and {classes - 1}, the network's classes.")

@@ -63,13 +63,16 @@ class APGD(SteppedAttack):
         return f"apgd-{self.loss}"
 
     def apply(self, search: Search, rows: Tensor, precision: str) -> None:
-        loss, aims = (_UNTARGETED | _TARGETED)[self.loss], [()]
+        loss = (_UNTARGETED | _TARGETED)[self.loss]
+        climbs: list[tuple[Tensor, ...]] = [(rows,)]
         if self.loss in _TARGETED:
-            rivals = search.rivals(search.ball.centre[rows], rows)
-            aims = [(rival,) for rival in rivals.T[: self.targets]]
+            rivals = search.rivals(search.ball.centre[rows], rows).T[: self.targets]
+            # A step on a few rows costs nearly as much as one on a full batch, so targets share the batch.
+            together = max(search.victim.rows // (len(search.victim.draws) * len(rows)), 1)
+            climbs = [(rows.repeat(len(part)), part.flatten()) for part in rivals.split(together)]
         for restart in range(self.restarts):
-            for aim in aims:
-                self._run(search, rows, self.random_start or restart > 0, loss, aim, precision)
+            for climbing, *aim in climbs:
+                self._run(search, climbing, self.random_start or restart > 0, loss, tuple(aim), precision)
 
     def _run(
         self, search: Search, rows: Tensor, at_random: bool, loss: Loss, aim: State, precision: str

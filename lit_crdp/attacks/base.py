@@ -11,17 +11,17 @@ from torch import Tensor, nn
 
 from lit_crdp.attacks.draws import Draws
 from lit_crdp.attacks.randomized import MixtureVictim, SampledVictim
-from lit_crdp.attacks.search import Search, attacking
+from lit_crdp.attacks.search import Search
+from lit_crdp.attacks.traits import Traits, attacking, probed_traits, remembered_traits
 from lit_crdp.attacks.victims import CommitteeVictim, Goal, Victim
 from lit_crdp.classifiers import Committee, Noisy, abstains, is_randomized
-from lit_crdp.classifiers.base import check_finite
 from lit_crdp.classifiers.ensembles import WeightedMembers
-from lit_crdp.classifiers.probes import checked_logits
-from lit_crdp.errors import UserError, check_number
+from lit_crdp.errors import check_number
 from lit_crdp.execution import device_of, seed_or_drawn, seeded
 from lit_crdp.threat import PIXELS, Ball, Box, check_inputs, check_labels, get_norm
 
 Found = TypeVar("Found")
+Prober = Callable[[nn.Module, Tensor], Traits]
 DRAWS = 8
 _MOST_ROWS, _MOST_VALUES = 1000, 2**24  # of the inputs that one search holds
 _EXAMPLE_ROWS = 16
@@ -32,22 +32,18 @@ def group_size(values: int) -> int:
     return max(min(_MOST_ROWS, _MOST_VALUES // values), 1)
 
 
-def victim_of(model: nn.Module, example: Tensor, goal: Goal, draws: int) -> Victim:
+def victim_of(
+    model: nn.Module, example: Tensor, goal: Goal, draws: int, probe: Prober = probed_traits
+) -> Victim:
     """The victim for this kind of model. Each gradient of a sampled one averages `draws` draws."""
-    stack = Draws.of(model, 2)
-    _check_outputs(stack.members[0], example)
-    once, again = (replace(stack, repeats=1).logits(example) for _ in range(2))
-    check_finite(once.isfinite().all())
-    if voters := _noisy_voters(model, draws):
-        return SampledVictim(model, voters, example, goal)
-    # A user's own module may be randomized without saying so.
-    if stack.repeats > 1 or not torch.allclose(once, again, rtol=1e-4, atol=1e-5):
-        return SampledVictim(model, replace(stack, repeats=draws), example, goal)
-    if stack.member_weights is not None:
-        return MixtureVictim(model, stack, example, goal)
-    if isinstance(model, Committee):
-        return CommitteeVictim(model, Draws(list(model.members), model.weights, 1), example, goal)
-    return Victim(model, stack, example, goal)
+    traits, stack, kind = probe(model, example), Draws.of(model, 1), Victim
+    if traits.sampled:
+        kind, stack = SampledVictim, _noisy_voters(model, draws) or replace(stack, repeats=draws)
+    elif stack.member_weights is not None:
+        kind = MixtureVictim
+    elif isinstance(model, Committee):
+        kind, stack = CommitteeVictim, Draws(list(model.members), model.weights, 1)
+    return kind(model, stack, example, goal, traits)
 
 
 def _noisy_voters(model: nn.Module, draws: int) -> Draws | None:
@@ -61,24 +57,19 @@ def _noisy_voters(model: nn.Module, draws: int) -> Draws | None:
     return None
 
 
-def _check_outputs(network: nn.Module, example: Tensor) -> None:
-    with torch.enable_grad():
-        outputs = checked_logits(network, example.clone().requires_grad_())
-    ends_in_softmax = outputs.grad_fn is not None and outputs.grad_fn.name().startswith("Softmax")
-    if ends_in_softmax and (outputs.amax(1) == 1).float().mean() >= 0.5:
-        raise UserError(
-            "The network gives probabilities that round to 0 and 1, which leaves attacks nothing to follow "
-            "and flatters it. Remove its last softmax."
-        )
-
-
 def checked_victim(
-    model: nn.Module, inputs: Tensor, labels: Tensor, box: Box, goal: Goal, draws: int
+    model: nn.Module,
+    inputs: Tensor,
+    labels: Tensor,
+    box: Box,
+    goal: Goal,
+    draws: int,
+    probe: Prober = probed_traits,
 ) -> Victim:
     check_inputs(inputs, labels, box)
-    device = device_of(model, inputs)
-    with attacking(model, device), seeded(device, "victim"):
-        victim = victim_of(model, inputs[:_EXAMPLE_ROWS].detach().to(device, copy=True), goal, draws)
+    with torch.inference_mode(False):
+        example = inputs[:_EXAMPLE_ROWS].detach().to(device_of(model, inputs), copy=True)
+        victim = victim_of(model, example, goal, draws, probe)
     check_labels(labels, victim.classes)
     return victim
 
@@ -136,7 +127,9 @@ class Attack(ABC):
     ) -> Tensor:
         """The worst point that this attack finds for each image. Without a seed, it uses torch's."""
         box, labels = self.box if box is ... else box, torch.as_tensor(labels)
-        victim = checked_victim(model, images, labels, box, Goal(), getattr(self, "draws", DRAWS))
+        # Callers loop over batches. A reported accuracy, in contrast, always rests on a new probe.
+        draws = getattr(self, "draws", DRAWS)
+        victim = checked_victim(model, images, labels, box, Goal(), draws, remembered_traits)
 
         def work(search: Search) -> Tensor:
             if self.radius > 0:

@@ -66,6 +66,10 @@ class Rule(ABC):
     def schedule(self, ball: Ball) -> Tensor:
         """One setting for each step."""
 
+    def settings(self, ball: Ball, schedule: Tensor) -> Tensor:
+        """What each step of a part of the schedule gets. Work that needs no reading is done here, at once."""
+        return schedule
+
     def start(self, ball: Ball, points: Tensor) -> State:
         return (points,)
 
@@ -80,7 +84,7 @@ class Rule(ABC):
 def ascend(
     objective: Objective, probe: Probe, rule: Rule, ball: Ball, state: State, schedule: Tensor
 ) -> State:
-    for setting in schedule:
+    for setting in rule.settings(ball, schedule):
         state = rule.step(ball, state, probe(objective, ball, state[0]), setting)
     return state
 

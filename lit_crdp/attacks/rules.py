@@ -1,6 +1,5 @@
 """Step rules: fixed, fading, narrowing, self-tuning, and a random search that needs no gradient."""
 
-import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -128,7 +127,7 @@ class Adaptive(Rule):
 class RandomSquares(Rule):
     """Square (Andriushchenko et al. 2020): change a random square, and keep the change unless it hurts.
 
-    A step's setting is the share of the input to change. Inputs that are not images get a random subset of
+    The schedule holds the share of the input to change. Inputs that are not images get a random subset of
     their values changed, and outside linf each change has a random length and is projected on the ball.
     """
 
@@ -141,40 +140,50 @@ class RandomSquares(Rule):
         )
         return (0.8 * 0.5**halvings).to(ball.centre)
 
+    def settings(self, ball: Ball, schedule: Tensor) -> Tensor:
+        """The change that each step tries on each row."""
+        shares, shape = schedule[:, None].expand(-1, len(ball.centre)).reshape(-1, 1), ball.centre.shape[1:]
+        changes = _squares(shape, shares) if len(shape) == 3 else _scattered(shape, shares)
+        if not _takes_corners(ball):
+            changes = per_row(torch.rand_like(shares) ** 2, changes) * ball.norm.unit(changes)
+        return (2 * ball.radius * changes).unflatten(0, (len(schedule), -1))
+
     def start(self, ball: Ball, points: Tensor) -> State:
         return points, points, _lowest(points).double()
 
     def step(self, ball: Ball, state: State, reading: Reading, setting: Tensor) -> State:
         points, best, best_loss = state
         best = choose(reading.loss >= best_loss, points, best)
-        change = _square(best, setting) if best.ndim == 4 else _scattered(best, setting)
-        if isinstance(ball.norm, Linf) and best.ndim == 4:
+        proposal = ball.project(best + setting)
+        if _takes_corners(ball):
             # The other sign, if this one would change next to nothing.
-            moved, opposite = (ball.project(best + sign * ball.radius * change) for sign in (2, -2))
-            proposal = choose((moved - best).flatten(1).abs().amax(1) > 1e-3 * ball.radius, moved, opposite)
-        else:
-            length = 2 * ball.radius * best.new_empty(len(best)).uniform_() ** 2
-            proposal = ball.project(best + per_row(length, best) * ball.norm.unit(change))
+            moves = ball.norm.length(proposal - best) > 1e-3 * ball.radius
+            proposal = choose(moves, proposal, ball.project(best - setting))
         return proposal, best, best_loss.maximum(reading.loss)
 
     def result(self, state: State) -> Tensor:
         return state[1]
 
 
-def _square(images: Tensor, share: Tensor) -> Tensor:
-    """Zeros, but for one square in each image, where each channel is 1 or -1."""
-    count, channels, height, width = images.shape
-    side = (share * height * width).sqrt().round().clamp(1, min(height, width))
+def _takes_corners(ball: Ball) -> bool:
+    return isinstance(ball.norm, Linf) and ball.centre.ndim == 4
+
+
+def _squares(shape: torch.Size, shares: Tensor) -> Tensor:
+    """An image of zeros for each share, but for one square, where each channel is 1 or -1."""
+    channels, height, width = shape
+    side = (shares * height * width).sqrt().round().clamp(1, min(height, width))
 
     def span(length: int) -> Tensor:
-        first = (images.new_empty(count, 1).uniform_() * (length - side + 1)).floor()
-        offset = torch.arange(length, device=images.device) - first
+        first = (torch.rand_like(side) * (length - side + 1)).floor()
+        offset = torch.arange(length, device=side.device) - first
         return (offset >= 0) & (offset < side)
 
-    signs = images.new_empty(count, channels, 1, 1).normal_().sign()
+    signs = side.new_empty(len(side), channels, 1, 1).normal_().sign()
     return signs * span(height)[:, None, :, None] * span(width)[:, None, None, :]
 
 
-def _scattered(points: Tensor, share: Tensor) -> Tensor:
-    """Normal values in `share` of the places, and in about two at least."""
-    return torch.randn_like(points) * (torch.rand_like(points) < share + 2 / math.prod(points.shape[1:]))
+def _scattered(shape: torch.Size, shares: Tensor) -> Tensor:
+    """An input for each share, with normal values in that share of its places, and in about two at least."""
+    values = shares.new_empty(len(shares), shape.numel()).normal_()
+    return (values * (torch.rand_like(values) < shares + 2 / shape.numel())).unflatten(1, shape)

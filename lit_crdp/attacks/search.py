@@ -1,30 +1,23 @@
 """The worst point found so far for each input, and the runs of steps that look for worse ones."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lit_crdp.attacks.loop import Probe, Rule, State, ascend, by_differences, by_gradient, choose
 from lit_crdp.attacks.losses import Loss
 from lit_crdp.attacks.victims import Victim
 from lit_crdp.classifiers.base import check_finite
-from lit_crdp.execution import evaluating, seed_or_drawn, seeded
+from lit_crdp.execution import seed_or_drawn, seeded
 from lit_crdp.threat import Ball
 from lit_crdp.voting import one_hot, soft_vote
 
-_RUN_STEPS = 10  # between two looks at which inputs can drop out
-
-
-@contextmanager
-def attacking(model: nn.Module, device: torch.device) -> Iterator[None]:
-    """The same conditions for every attack, whatever mode the caller is in."""
-    full_precision = torch.autocast(device.type, enabled=False)
-    with torch.inference_mode(False), torch.no_grad(), full_precision, evaluating(model):
-        yield
+_RUN_STEPS = 10  # in one graph
+_MOST_LOOKS = 50  # between runs, at which inputs can drop out
 
 
 class Search:
@@ -61,12 +54,14 @@ class Search:
                 verdict = judge(points, labels)
             with seeded(*stream):
                 right, error, _ = judge(self.points[rows], labels)
-        worse = (verdict.right < right) | ((verdict.right == right) & (verdict.error > error))
-        self.gained += (right - verdict.right)[worse].sum().item()
-        self.found_by[rows[worse].cpu().numpy()] = self.attack_name
-        kept = (self.points, self.right, self.error, self.beaten)
+        worse = torch.where(verdict.right == right, verdict.error > error, verdict.right < right)
+        self.gained += ((right - verdict.right) * worse).sum().item()
+        # Positions, since every use of a mask waits for the device.
+        positions = worse.nonzero().squeeze(1)
+        rows, kept = rows[positions], (self.points, self.right, self.error, self.beaten)
         for column, values in zip(kept, (points, *verdict), strict=True):
-            column[rows[worse]] = values[worse]
+            column[rows] = values[positions]
+        self.found_by[rows.cpu().numpy()] = self.attack_name
 
     def rivals(self, points: Tensor, rows: Tensor) -> Tensor:
         """The wrong classes of each row, the most likely at `points` first."""
@@ -87,6 +82,7 @@ class Search:
         """Ascend `loss`, or else the victim's error, and offer the worst points met. Returns where it ends.
 
         `aims` are further arguments of the loss, with one row each. Beaten rows drop out on the way.
+        `rows` may be repeated whole, to climb from each input in several ways at once.
         """
         victim, fast, ball = self.victim, self.victim.fast(precision), self.around(rows)
         # The worst of many noisy readings is mostly the luckiest, and wide probes leave the ball.
@@ -109,16 +105,22 @@ class Search:
             moved = ascend(objective, probe, rule, ball.around(centre), tuple(state), schedule)
             return worst, highest, *moved
 
-        fixed = (ball.centre, self.labels[rows], *aims)
+        def runs(schedule: Tensor, *columns: Tensor) -> State:
+            given, moved = columns[: len(fixed)], columns[len(fixed) :]
+            for part in schedule.split(_RUN_STEPS):
+                moved = fast.replay(key, run, part, *given, *moved)
+            return moved
+
+        fixed, schedule = (ball.centre, self.labels[rows], *aims), rule.schedule(ball)
         lowest = torch.full_like(self.error[rows], -torch.inf)
         moving = [column.clone() for column in (start, lowest, *rule.start(ball, start))]
         worst, highest = moving[:2]
-        for schedule in rule.schedule(ball).split(_RUN_STEPS):
+        for stretch in schedule.split(_RUN_STEPS * math.ceil(len(schedule) / (_RUN_STEPS * _MOST_LOOKS))):
             live = (~self.beaten[rows]).nonzero().squeeze(1)
             if len(live) == 0:
                 break
             moved = victim.batched(
-                partial(padded_call, partial(fast.replay, key, run, schedule)),
+                partial(padded_call, partial(runs, stretch)),
                 *(column[live] for column in (*fixed, *moving)),
                 copies=len(victim.draws),
             )
@@ -126,11 +128,17 @@ class Search:
                 column[live] = values
             check_finite(~highest.isnan().any())
             if every_point_counts:
-                claimed = live[highest[live] >= 0]
-                self.offer(rows[claimed], worst[claimed])
-        ends, standing = rule.result(tuple(moving[2:])), ~self.beaten[rows]
-        self.offer(rows[standing], (worst if every_point_counts else ends)[standing])
+                self._offer_standing(rows, worst, highest >= 0)
+        ends = rule.result(tuple(moving[2:]))
+        self._offer_standing(rows, worst if every_point_counts else ends, torch.ones_like(highest).bool())
         return ends
+
+    def _offer_standing(self, rows: Tensor, points: Tensor, wanted: Tensor) -> None:
+        """Offer the wanted points of rows that still stand, one repetition of `rows` after another."""
+        if (wanted & ~self.beaten[rows]).any():
+            for repetition in torch.arange(len(rows), device=rows.device).split(len(rows.unique())):
+                chosen = repetition[wanted[repetition] & ~self.beaten[rows[repetition]]]
+                self.offer(rows[chosen], points[chosen])
 
 
 def padded_call(function: Callable[..., State], *batch: Tensor) -> State:

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from lit_crdp.attacks.draws import Draws
 from lit_crdp.attacks.loop import by_gradient
 from lit_crdp.attacks.losses import margin, mean_over_draws
+from lit_crdp.attacks.traits import Traits
 from lit_crdp.classifiers import Committee, abstains, answers
 from lit_crdp.classifiers.base import check_finite
 from lit_crdp.errors import UserError, check_choice, check_count
-from lit_crdp.execution import FastModel, batch_rows
+from lit_crdp.execution import FastModel
 from lit_crdp.threat import NORMS, Ball
 from lit_crdp.voting import check_threshold, decide_weighted
 
@@ -64,15 +65,12 @@ class Victim:
     exact = True  # whether a verdict is free of sampling error
     target = "network"
 
-    def __init__(self, model: nn.Module, draws: Draws, example: Tensor, goal: Goal) -> None:
+    def __init__(self, model: nn.Module, draws: Draws, example: Tensor, goal: Goal, traits: Traits) -> None:
         self.model, self.draws, self.goal, self.example = model, draws, goal, example
         self._fast: dict[str, FastModel] = {}
         self.identity = object()
-        self.columns = self.draws.logits(example[:1]).shape[-1]
-        self.classes = self.columns - abstains(draws.members[0])
-        self.rows = min(batch_rows(member, example) for member in draws.members)
-        if not example.is_cpu:
-            self.rows //= _GPU_ROOM_FOR_GRADIENTS
+        self.classes, self.columns = traits.classes, traits.classes + abstains(draws.members[0])
+        self.rows = traits.rows if example.is_cpu else traits.rows // _GPU_ROOM_FOR_GRADIENTS
 
     @cached_property
     def has_gradients(self) -> bool:

@@ -2,7 +2,7 @@
 
 import pickle
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import blake2b
 from itertools import chain
@@ -18,16 +18,31 @@ def device_of(model: nn.Module, inputs: Tensor) -> torch.device:
     return next(chain(model.parameters(), model.buffers()), inputs).device
 
 
+def layout_of(model: nn.Module) -> Hashable:
+    """All that a captured graph takes for granted: the modules, their attributes, where tensors are."""
+    parts: list[Hashable] = []
+    for module in model.modules():
+        parts.append(id(module))
+        for value in chain(module._parameters.values(), module._buffers.values(), vars(module).values()):
+            if isinstance(value, Tensor):
+                parts.append(value.data_ptr())
+            elif isinstance(value, int | float | str):
+                parts.append(value)
+    return tuple(parts)
+
+
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Evaluation mode. Afterwards each submodule has its own earlier mode again."""
     modes = [(module, module.training) for module in model.modules()]
-    model.eval()
+    if any(training for _, training in modes):
+        model.eval()
     try:
         yield
     finally:
         for module, training in modes:
-            module.training = training
+            if module.training != training:  # setting a module's attribute is slow
+                module.training = training
 
 
 @contextmanager
