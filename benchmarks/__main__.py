@@ -41,7 +41,11 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     arguments = parser.parse_args()
     for device in arguments.devices:
-        name = torch.cuda.get_device_name() if device == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+        name = (
+            torch.cuda.get_device_name()
+            if device == "cuda"
+            else f"CPU, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}"
+        )
         print(f"\n{name}, torch {torch.__version__}\n")
         print(
             "| Work | lit_crdp | Beside | Ratio | Peak memory | Share of peak matrix rate |\n"

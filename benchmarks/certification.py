@@ -1,10 +1,12 @@
 """Certification beside ART and the plain loop of most research code."""
 
+from collections.abc import Callable
 from functools import cache, partial
+from typing import NamedTuple
 
 import torch
 
-from benchmarks.measure import Row, flops_of_a_pass, peak_matrix_rate, timed
+from benchmarks.measure import Row, flops_of_a_pass, in_turns, peak_matrix_rate, timed
 from lit_crdp import Noise, Noisy, certify, load
 from lit_crdp.certification import Certification, Certifier
 from lit_crdp.data import MNIST
@@ -50,40 +52,55 @@ def art(network, image, samples, batch_size):
     return smoothed.certify(image[None].cpu().numpy(), n=samples, batch_size=batch_size)
 
 
+class Peer(NamedTuple):
+    work: Callable
+    passes: int
+
+    def rate(self, device):
+        return self.passes / timed(self.work, device, repeats=3).seconds
+
+
+def at_best_batch_size(method, network, image, samples=10_000):
+    device, repeats = image.device.type, 3 if image.is_cuda and method is plain_loop else 1
+    method(network, image, 100, 100)
+    works = [partial(method, network, image, samples, size) for size in BATCH_SIZES[device]]
+    return Peer(min(works, key=lambda work: timed(work, device, repeats, repeats > 1).seconds), samples)
+
+
 @cache
-def best_rate(peer, network, image, samples=10_000):
-    """Passes a second at the peer's best batch size."""
-    device, repeats = image.device.type, 3 if image.is_cuda and peer is plain_loop else 1
-    peer(network, image, 100, 100)
-    works = [partial(peer, network, image, samples, size) for size in BATCH_SIZES[device]]
-    return samples / min(timed(work, device, repeats, warm_ups=repeats > 1).seconds for work in works)
+def peers_of_the_model(device):
+    model, images, _ = trained(device)
+    return {
+        name: at_best_batch_size(method, model.network, images[0])
+        for name, method in (("ART", art), ("plain loop", plain_loop))
+    }
 
 
 @cache
 def peer_rates(device):
-    model, images, _ = trained(device)
-    return {
-        name: best_rate(peer, model.network, images[0])
-        for name, peer in (("ART", art), ("plain loop", plain_loop))
-    }
+    return {name: peer.rate(device) for name, peer in peers_of_the_model(device).items()}
 
 
 def passes_row(name, model, images, samples, peers):
     device = images.device.type
     certify(model, images[:2], samples=1000)
-    timing = timed(lambda: certify(model, images, samples=samples), device)
-    rate, best = len(images) * samples / timing.seconds, max(peers.values())
+    works = [partial(certify, model, images, samples=samples), *(peer.work for peer in peers.values())]
+    timing, *others = in_turns(works, device, rounds=5 if device == "cpu" else 3)
+    rates = {
+        name: peer.passes / other.seconds for (name, peer), other in zip(peers.items(), others, strict=True)
+    }
+    rate = len(images) * samples / timing.seconds
     share = rate * flops_of_a_pass(model.network, images) / peak_matrix_rate(device, timing.result.precision)
-    peer = "; ".join(f"{name} {value:,.0f}/s" for name, value in peers.items())
+    beside = "; ".join(f"{name} {value:,.0f}/s" for name, value in rates.items())
     work = f"Noisy passes, {name} ({len(images)} x {samples:,})"
-    return Row(work, f"{rate:,.0f}/s", peer, rate / best, timing.megabytes, share)
+    return Row(work, f"{rate:,.0f}/s", beside, rate / max(rates.values()), timing.megabytes, share)
 
 
 def long_job_row(name, model, images, samples, peers):
     """A sample of a job of 10,000 images, which is long enough to be compiled."""
     start = timed(lambda: Certifier(model, images, Certification(samples), 0, 10_000), "cuda")
     timing = timed(lambda: start.result.draw(images, 0), "cuda", warm_ups=1)
-    rate, peer = len(images) * samples / timing.seconds, peers["plain loop"]
+    rate, peer = len(images) * samples / timing.seconds, peers["plain loop"].rate("cuda")
     share = (
         rate * flops_of_a_pass(model.network, images) / peak_matrix_rate("cuda", start.result.basis.precision)
     )
@@ -100,10 +117,10 @@ def long_job_row(name, model, images, samples, peers):
 
 def passes(device):
     model, images, _ = trained(device)
-    images, samples = (images, 100_000) if device == "cuda" else (images[:10], 10_000)
-    yield passes_row("CoherentCNN", model, images, samples, peer_rates(device))
+    images, samples = (images, 100_000) if device == "cuda" else (images[:3], 10_000)
+    yield passes_row("CoherentCNN", model, images, samples, peers_of_the_model(device))
     if device == "cuda":
-        yield long_job_row("CoherentCNN", model, images, samples, peer_rates(device))
+        yield long_job_row("CoherentCNN", model, images, samples, peers_of_the_model(device))
 
 
 def other_networks(device):
@@ -113,7 +130,7 @@ def other_networks(device):
             ("ResNet-18", ResNet18(weights=None), (3, 32, 32), 20),
         ):
             model, images = Noisy(network, Noise(scale=SIGMA)).cuda().eval(), torch.rand(count, *shape).cuda()
-            peer = best_rate(plain_loop, network, images[0], 10_000 if count > 20 else 2500)
+            peer = at_best_batch_size(plain_loop, network, images[0], 10_000 if count > 20 else 2500)
             yield passes_row(name, model, images, 10_000, {"plain loop": peer})
             yield long_job_row(name, model, images, 10_000, {"plain loop": peer})
 

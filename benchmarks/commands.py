@@ -59,6 +59,18 @@ def main(folder):
         (1, 10),
     )
     show(
+        "`certify` on {} images, 10,000 samples each",
+        lambda n: command(
+            "certify", folder / "quick", "--images", n, *["--samples", "10000", "--radii", "null"]
+        ),
+        (3, 30),
+    )
+    show(
+        "`attack` on {} images, CoherentCNN under noise",
+        lambda n: command("attack", folder / "quick", "--images", n, "--radius", 0.5),
+        (10, 100),
+    )
+    show(
         "`analyze` on {} images, three MLPs",
         lambda n: command("analyze", folder / "binary", "--images", n),
         (10, 100),

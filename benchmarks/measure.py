@@ -43,6 +43,12 @@ def timed(work, device, repeats=1, warm_ups=0):
     return Timing(statistics.median(seconds), _peak(device) / 1e6, result)
 
 
+def in_turns(works, device, rounds):
+    """A timing for each of `works`. They take turns, so that a slow spell of the machine hits all alike."""
+    turns = [[timed(work, device) for work in works] for _ in range(rounds)]
+    return [sorted(timings, key=lambda one: one.seconds)[rounds // 2] for timings in zip(*turns, strict=True)]
+
+
 def flops_of_a_pass(network, images):
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         network(images[:1])

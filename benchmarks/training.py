@@ -8,7 +8,7 @@ from lightning import LightningModule, Trainer
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.certification import trained
-from benchmarks.measure import Row, flops_of_a_pass, peak_matrix_rate, timed
+from benchmarks.measure import Row, flops_of_a_pass, in_turns, peak_matrix_rate, timed
 from lit_crdp import PGD
 from lit_crdp.data import MNIST
 from lit_crdp.execution import native_precision
@@ -31,8 +31,12 @@ def pgd(device):
     network, test = trained(device)[0].network, MNIST(str(DATA)).split("test").to(device)
     for size in (64, 1000) if device == "cuda" else (64,):
         batch = test.batch(slice(size))
-        ours = timed(partial(PGD("linf", RADIUS, STEPS, STEP_SIZE), network, *batch), device, 7, warm_ups=3)
-        peer = timed(partial(peer_attack(network), *batch), device, 7, warm_ups=3)
+        works = (
+            partial(PGD("linf", RADIUS, STEPS, STEP_SIZE), network, *batch),
+            partial(peer_attack(network), *batch),
+        )
+        in_turns(works, device, rounds=3)  # warming up, with the capture of a graph
+        ours, peer = in_turns(works, device, rounds=9)
         rate = 2 * STEPS * size * flops_of_a_pass(network, batch[0]) / ours.seconds
         yield Row(
             f"PGD-40, batch {size:,}",

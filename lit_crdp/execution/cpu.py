@@ -23,9 +23,9 @@ def keep_freed_memory() -> None:
     torch.empty(2**25 - 2**16, dtype=torch.uint8, device="cpu")
 
 
-def has_wide_vectors() -> bool:
-    """With AVX-512, the plain convolution is as fast as the Fourier one."""
-    return torch.backends.cpu.get_cpu_capability() != "AVX2"
+def is_avx2() -> bool:
+    """Whether torch computes with AVX2, for want of AVX-512 or because it was told to."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
 class CpuKernels(TorchFunctionMode):
@@ -33,8 +33,9 @@ class CpuKernels(TorchFunctionMode):
 
     def __init__(self, weights: Iterable[Tensor]) -> None:
         super().__init__()
+        # With AVX-512, the plain convolution is as fast.
         self._fourier: dict[Tensor, dict[tuple, FourierConvolution | None]] = {
-            weight: {} for weight in weights if weight.dtype == torch.float32 and not has_wide_vectors()
+            weight: {} for weight in weights if weight.dtype == torch.float32 and is_avx2()
         }
 
     def refresh(self) -> None:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_crdp.errors import check_choice
-from lit_crdp.execution.cpu import CpuKernels, keep_freed_memory
+from lit_crdp.execution.cpu import CpuKernels, is_avx2, keep_freed_memory
 from lit_crdp.execution.fusion import PooledConvolution, fusions
 from lit_crdp.execution.graphs import Outputs, Replayer
 from lit_crdp.execution.state import evaluating, layout_of, seeded, substituted
@@ -30,7 +30,8 @@ def native_precision(device: torch.device, gradients: bool = True) -> str:
         if not gradients:
             return "float16"
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
-    return "bfloat16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
+    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and not is_avx2()
+    return "bfloat16" if native else "float32"
 
 
 def _call(model: nn.Module, *inputs: Tensor) -> Tensor:

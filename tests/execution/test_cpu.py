@@ -13,7 +13,7 @@ from lit_crdp.networks import CoherentCNN
 def fourier_calls(monkeypatch):
     """A processor on which the Fourier convolution is used, whichever this one is."""
     calls, call = [], FourierConvolution.__call__
-    monkeypatch.setattr(cpu, "has_wide_vectors", lambda: False)
+    monkeypatch.setattr(cpu, "is_avx2", lambda: True)
     monkeypatch.setattr(FourierConvolution, "__call__", lambda *given: calls.append(1) or call(*given))
     return calls
 
