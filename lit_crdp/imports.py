@@ -9,7 +9,7 @@ from contextlib import contextmanager
 @contextmanager
 def importing() -> Iterator[None]:
     """Keep what is imported away from the garbage collector, which spends 3 s on torch and Lightning."""
-    known = len(sys.modules)
+    known, enabled = len(sys.modules), gc.isenabled()
     gc.disable()
     try:
         yield
@@ -17,4 +17,5 @@ def importing() -> Iterator[None]:
         # A caller that had loaded them has made objects of its own since, which must stay collectable.
         if len(sys.modules) > 2 * known:
             gc.freeze()
-        gc.enable()
+        if enabled:
+            gc.enable()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from lit_crdp.attacks.base import Attack
+from lit_crdp.attacks.base import Attack, group_size
 from lit_crdp.attacks.loop import Rule, State, by_differences, by_value
 from lit_crdp.attacks.losses import (
     Loss,
@@ -68,7 +68,8 @@ class APGD(SteppedAttack):
         if self.loss in _TARGETED:
             rivals = search.rivals(search.ball.centre[rows], rows).T[: self.targets]
             # A step on a few rows costs nearly as much as one on a full batch, so targets share the batch.
-            together = max(search.victim.rows // (len(search.victim.draws) * len(rows)), 1)
+            room = min(search.victim.rows // len(search.victim.draws), group_size(search.points[0].numel()))
+            together = max(room // len(rows), 1)
             climbs = [(rows.repeat(len(part)), part.flatten()) for part in rivals.split(together)]
         for restart in range(self.restarts):
             for climbing, *aim in climbs:

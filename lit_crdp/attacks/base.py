@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from lit_crdp.attacks.draws import Draws
 from lit_crdp.attacks.randomized import MixtureVictim, SampledVictim
 from lit_crdp.attacks.search import Search
-from lit_crdp.attacks.traits import Traits, attacking, probed_traits, remembered_traits
+from lit_crdp.attacks.traits import attacking, traits_of
 from lit_crdp.attacks.victims import CommitteeVictim, Goal, Victim
 from lit_crdp.classifiers import Committee, Noisy, abstains, is_randomized
 from lit_crdp.classifiers.ensembles import WeightedMembers
@@ -21,7 +21,6 @@ from lit_crdp.execution import device_of, seed_or_drawn, seeded
 from lit_crdp.threat import PIXELS, Ball, Box, check_inputs, check_labels, get_norm
 
 Found = TypeVar("Found")
-Prober = Callable[[nn.Module, Tensor], Traits]
 DRAWS = 8
 _MOST_ROWS, _MOST_VALUES = 1000, 2**24  # of the inputs that one search holds
 _EXAMPLE_ROWS = 16
@@ -32,11 +31,9 @@ def group_size(values: int) -> int:
     return max(min(_MOST_ROWS, _MOST_VALUES // values), 1)
 
 
-def victim_of(
-    model: nn.Module, example: Tensor, goal: Goal, draws: int, probe: Prober = probed_traits
-) -> Victim:
+def victim_of(model: nn.Module, example: Tensor, goal: Goal, draws: int) -> Victim:
     """The victim for this kind of model. Each gradient of a sampled one averages `draws` draws."""
-    traits, stack, kind = probe(model, example), Draws.of(model, 1), Victim
+    traits, stack, kind = traits_of(model, example), Draws.of(model, 1), Victim
     if traits.sampled:
         kind, stack = SampledVictim, _noisy_voters(model, draws) or replace(stack, repeats=draws)
     elif stack.member_weights is not None:
@@ -58,18 +55,12 @@ def _noisy_voters(model: nn.Module, draws: int) -> Draws | None:
 
 
 def checked_victim(
-    model: nn.Module,
-    inputs: Tensor,
-    labels: Tensor,
-    box: Box,
-    goal: Goal,
-    draws: int,
-    probe: Prober = probed_traits,
+    model: nn.Module, inputs: Tensor, labels: Tensor, box: Box, goal: Goal, draws: int
 ) -> Victim:
     check_inputs(inputs, labels, box)
     with torch.inference_mode(False):
         example = inputs[:_EXAMPLE_ROWS].detach().to(device_of(model, inputs), copy=True)
-        victim = victim_of(model, example, goal, draws, probe)
+        victim = victim_of(model, example, goal, draws)
     check_labels(labels, victim.classes)
     return victim
 
@@ -127,9 +118,7 @@ class Attack(ABC):
     ) -> Tensor:
         """The worst point that this attack finds for each image. Without a seed, it uses torch's."""
         box, labels = self.box if box is ... else box, torch.as_tensor(labels)
-        # Callers loop over batches. A reported accuracy, in contrast, always rests on a new probe.
-        draws = getattr(self, "draws", DRAWS)
-        victim = checked_victim(model, images, labels, box, Goal(), draws, remembered_traits)
+        victim = checked_victim(model, images, labels, box, Goal(), getattr(self, "draws", DRAWS))
 
         def work(search: Search) -> Tensor:
             if self.radius > 0:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -13,7 +14,7 @@ from lit_crdp.classifiers import abstains
 from lit_crdp.classifiers.base import check_finite
 from lit_crdp.classifiers.probes import checked_logits
 from lit_crdp.errors import UserError
-from lit_crdp.execution import batch_rows, evaluating, layout_of, seeded
+from lit_crdp.execution import batch_rows, evaluating, seeded
 
 
 class Traits(NamedTuple):
@@ -22,7 +23,7 @@ class Traits(NamedTuple):
     rows: int  # of a batch
 
 
-_KNOWN: WeakKeyDictionary[nn.Module, tuple[Hashable, Traits]] = WeakKeyDictionary()
+_BATCH_ROWS: WeakKeyDictionary[nn.Module, tuple[Hashable, int]] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -33,28 +34,28 @@ def attacking(model: nn.Module, device: torch.device) -> Iterator[None]:
         yield
 
 
-def probed_traits(model: nn.Module, example: Tensor) -> Traits:
+def traits_of(model: nn.Module, example: Tensor) -> Traits:
+    """Found anew for each attack, since a switch anywhere in a user's code can turn noise on."""
     stack = Draws.of(model, 2)
-
-    def outputs() -> Tensor:
-        return torch.stack([_checked_outputs(member, example) for member in stack.members])
-
+    single = replace(stack, repeats=1)
     with attacking(model, example.device), seeded(example.device, "victim"):
-        once = outputs()
+        checked, once = _checked_outputs(stack.members[0], example)[None], single.logits(example)
         check_finite(once.isfinite().all())
-        # A user's own module may be randomized without saying so.
-        sampled = stack.repeats > 1 or not torch.allclose(once, outputs(), rtol=1e-4, atol=1e-5)
-        rows = min(batch_rows(member, example) for member in stack.members)
+
+        def repeats(again: Tensor) -> bool:
+            return again.shape == once.shape and torch.allclose(once, again, rtol=1e-4, atol=1e-5)
+
+        # A module may be randomized without saying so. It may also just round otherwise under gradients.
+        sampled = stack.repeats > 1 or not (repeats(checked) or repeats(single.logits(example)))
+        rows = min(_batch_rows(member, example) for member in stack.members)
     return Traits(once.shape[-1] - abstains(model), sampled, rows)
 
 
-def remembered_traits(model: nn.Module, example: Tensor) -> Traits:
-    """Probes again only if the model has changed. On a GPU, probing takes half as long as PGD on a batch."""
-    edits = tuple(weight._version for weight in model.parameters() if not weight.is_inference())
-    key = (example.shape[1:], example.dtype, example.device, layout_of(model), edits)
-    if model not in _KNOWN or _KNOWN[model][0] != key:
-        _KNOWN[model] = key, probed_traits(model, example)
-    return _KNOWN[model][1]
+def _batch_rows(network: nn.Module, example: Tensor) -> int:
+    shapes = (example.shape[1:], example.device, *(weight.shape for weight in network.parameters()))
+    if network not in _BATCH_ROWS or _BATCH_ROWS[network][0] != shapes:
+        _BATCH_ROWS[network] = shapes, batch_rows(network, example)
+    return _BATCH_ROWS[network][1]
 
 
 def _checked_outputs(network: nn.Module, example: Tensor) -> Tensor:

@@ -29,18 +29,14 @@ def is_avx2() -> bool:
 
 
 class CpuKernels(TorchFunctionMode):
-    """Replaces calls, in modules and functional code alike. `weights` must not change until `refresh`."""
+    """Replaces calls, so it serves modules and functional code alike. `weights` need no gradient."""
 
     def __init__(self, weights: Iterable[Tensor]) -> None:
         super().__init__()
         # With AVX-512, the plain convolution is as fast.
-        self._fourier: dict[Tensor, dict[tuple, FourierConvolution | None]] = {
-            weight: {} for weight in weights if weight.dtype == torch.float32 and is_avx2()
+        self._fourier: dict[Tensor, FourierConvolution | None] = {
+            weight: None for weight in weights if weight.dtype == torch.float32 and is_avx2()
         }
-
-    def refresh(self) -> None:
-        for known in self._fourier.values():
-            known.clear()
 
     def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, result = kwargs or {}, None
@@ -60,17 +56,18 @@ class CpuKernels(TorchFunctionMode):
         dilation: Any = 1,
         groups: int = 1,
     ) -> Tensor | None:
-        known = self._fourier.get(weight)
-        if known is None or input.ndim != 4 or len(input) < _FEWEST_FOURIER_ROWS:
+        if weight not in self._fourier or input.ndim != 4 or len(input) < _FEWEST_FOURIER_ROWS:
             return None
         plain = (_pair(stride), _pair(dilation), groups) == ((1, 1), (1, 1), 1)
         if not plain or isinstance(padding, str) or torch.is_autocast_enabled("cpu"):
             return None
-        key = (input.shape[2], input.shape[3]), _pair(padding)
-        if key not in known:
-            known[key] = FourierConvolution(weight, *key) if saves_work(weight, *key) else None
-        fourier = known[key]
-        return fourier(input, bias) if fourier else None
+        problem = weight, (input.shape[2], input.shape[3]), _pair(padding)
+        if not saves_work(*problem):
+            return None
+        fourier = self._fourier[weight]
+        if fourier is None or not fourier.serves(*problem):
+            fourier = self._fourier[weight] = FourierConvolution(*problem)
+        return fourier(input, bias)
 
 
 def _pair(value: int | Sequence[int]) -> Pair:

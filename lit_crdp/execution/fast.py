@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from lit_crdp.errors import check_choice
 from lit_crdp.execution.cpu import CpuKernels, is_avx2, keep_freed_memory
-from lit_crdp.execution.fusion import PooledConvolution, fusions
+from lit_crdp.execution.fusion import fusions
 from lit_crdp.execution.graphs import Outputs, Replayer
-from lit_crdp.execution.state import evaluating, layout_of, seeded, substituted
+from lit_crdp.execution.state import evaluating, seeded, substituted
 
 log = logging.getLogger(__name__)
 GRADIENT_PRECISIONS = ("auto", "float32", "bfloat16")
@@ -55,15 +55,6 @@ class _Tuning:
             logits = call(model, *inputs)
         return logits.float() if reduced else logits
 
-    @torch.no_grad()
-    def refresh(self) -> None:
-        """Take the model's current weights. In place, so that graphs captured earlier see them."""
-        if self.weights:
-            torch._foreach_copy_(list(self.weights.values()), list(self.weights))
-        for part in (self.kernels, *self.fused.values()):
-            if isinstance(part, CpuKernels | PooledConvolution):
-                part.refresh()
-
 
 _TUNINGS: WeakKeyDictionary[nn.Module, tuple[Hashable, _Tuning]] = WeakKeyDictionary()
 
@@ -81,13 +72,15 @@ class FastModel:
     ) -> None:
         precision = check_choice("precision", precision, GRADIENT_PRECISIONS if gradients else PRECISIONS)
         keep_freed_memory()
-        key = (precision, gradients, example[0].shape[1:], example[0].device, layout_of(model))
+        key = (precision, gradients, example[0].shape[1:], example[0].device, _fingerprint(model))
         known_key, tuning = _TUNINGS.get(model, (None, None))
         if tuning is None or known_key != key:
             tuning = _tune(model, [value[:_PROBE_ROWS] for value in example], precision, gradients)
             _TUNINGS[model] = key, tuning
-        else:
-            tuning.refresh()
+        elif tuning.weights:
+            # In place, so that graphs captured earlier see the current weights.
+            with torch.no_grad():
+                torch._foreach_copy_(list(tuning.weights.values()), list(tuning.weights))
         self.model, self.precision, self._tuning = model, tuning.precision, tuning
         self._compiled: dict[int, Callable[..., Tensor]] = {}
 
@@ -124,6 +117,19 @@ def prefer_channels_last(model: nn.Module, example: Tensor) -> None:
         model.to(memory_format=torch.contiguous_format)
 
 
+def _fingerprint(model: nn.Module) -> Hashable:
+    """Everything that a captured graph takes for granted: where tensors are, and plain attributes."""
+    parts: list[Hashable] = []
+    for module in model.modules():
+        parts.append(id(module))
+        for value in chain(module._parameters.values(), module._buffers.values(), vars(module).values()):
+            if isinstance(value, Tensor):
+                parts.append(value.data_ptr())
+            elif isinstance(value, int | float | str):
+                parts.append(value)
+    return tuple(parts)
+
+
 @torch.no_grad()
 def _tune(model: nn.Module, example: list[Tensor], precision: str, gradients: bool) -> _Tuning:
     device, automatic = example[0].device, precision == "auto"
@@ -136,13 +142,24 @@ def _tune(model: nn.Module, example: list[Tensor], precision: str, gradients: bo
         with seeded(device, "probe"):
             return tuning.run(model, *(value.clone() for value in example))
 
+    def try_gradient(tuning: _Tuning) -> None:
+        """Gradient checkpointing repeats part of a pass after the substitutes are gone, and then fails."""
+        rows = torch.arange(_PROBE_ROWS, device=device) % len(example[0])
+        with seeded(device, "probe"), torch.enable_grad():
+            inputs = example[0][rows].detach().requires_grad_()
+            logits = tuning.run(model, inputs.clone(), *(value[rows] for value in example[1:]))
+            if logits.requires_grad:
+                torch.autograd.grad(logits.sum(), inputs, allow_unused=True)
+
     exact = probe(plain)
     tolerance = _MOST_ROUNDING * (exact.amax(-1) - exact.amin(-1)).mean()
     for candidate in [native_precision(device, gradients), "float32"] if automatic else [precision]:
         for tuning in _tunings(model, candidate, device):
             try:
                 logits = probe(tuning)
-            except RuntimeError:  # such as `view` on a channels-last tensor
+                if gradients:
+                    try_gradient(tuning)
+            except Exception:  # such as `view` on a channels-last tensor, or reading a fused layer's weight
                 continue
             if not (automatic or tuning.fused) or (logits - exact).abs().max() <= tolerance:
                 return tuning
@@ -152,7 +169,8 @@ def _tune(model: nn.Module, example: list[Tensor], precision: str, gradients: bo
 def _tunings(model: nn.Module, precision: str, device: torch.device) -> Iterator[_Tuning]:
     """The ways to run in one precision, fastest first."""
     weights = _converted_weights(model, precision, torch.channels_last)
-    if device.type == "cuda" and (fused := fusions(model, weights)):
+    reduced = {weight for weight, copy in weights.items() if copy.dtype != torch.float32}
+    if device.type == "cuda" and (fused := fusions(model, reduced)):
         yield _Tuning(precision, weights, fused)
     if device.type == "cpu" and (filters := [copy for copy in weights.values() if copy.ndim == 4]):
         yield _Tuning(precision, weights, kernels=CpuKernels(filters))

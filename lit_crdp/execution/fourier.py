@@ -30,17 +30,23 @@ class FourierConvolution:
     The transform is circular, with one border of zeros that serves as the padding on both sides.
     """
 
+    @torch.inference_mode(False)
     def __init__(self, weight: Tensor, size: Pair, padding: Pair) -> None:
+        self._weight, self._geometry = weight.detach().clone(), (size, padding)
         rows = _Axis(size[0], padding[0], weight.shape[2], half=True)
         columns = _Axis(size[1], padding[1], weight.shape[3], half=False)
         # The second index of each pair tells a real part from an imaginary one.
         self._down = _real(rows.analysis)[:, :, 0].transpose(0, 1).flatten(0, 1)
         self._across = _real(columns.analysis).transpose(0, 1).flatten(0, 1).flatten(1)
         taps = rows.taps[:, None, :, None] * columns.taps[None, :, None, :]
-        spectrum = taps.flatten(2).flatten(0, 1) @ weight.detach().flatten(2).flatten(0, 1).T.to(taps.dtype)
+        spectrum = taps.flatten(2).flatten(0, 1) @ self._weight.flatten(2).flatten(0, 1).T.to(taps.dtype)
         self._product = _real(spectrum.unflatten(1, weight.shape[:2])).flatten(3).flatten(1, 2).mT
         self._back_across = _real(columns.synthesis).transpose(2, 3).flatten(0, 1).flatten(1)
         self._back_down = _real(rows.synthesis)[0].transpose(1, 2).flatten(1)
+
+    def serves(self, weight: Tensor, size: Pair, padding: Pair) -> bool:
+        """By value, since a network may rewrite its weights unseen, even within a pass."""
+        return self._geometry == (size, padding) and self._weight.equal(weight)
 
     def __call__(self, images: Tensor, bias: Tensor | None) -> Tensor:
         count, channels = images.shape[:2]

@@ -2,7 +2,7 @@
 
 import pickle
 import random
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import blake2b
 from itertools import chain
@@ -16,19 +16,6 @@ from torch import Tensor, nn
 def device_of(model: nn.Module, inputs: Tensor) -> torch.device:
     """Where the model's weights are, or where the inputs are if it has none."""
     return next(chain(model.parameters(), model.buffers()), inputs).device
-
-
-def layout_of(model: nn.Module) -> Hashable:
-    """All that a captured graph takes for granted: the modules, their attributes, where tensors are."""
-    parts: list[Hashable] = []
-    for module in model.modules():
-        parts.append(id(module))
-        for value in chain(module._parameters.values(), module._buffers.values(), vars(module).values()):
-            if isinstance(value, Tensor):
-                parts.append(value.data_ptr())
-            elif isinstance(value, int | float | str):
-                parts.append(value)
-    return tuple(parts)
 
 
 @contextmanager

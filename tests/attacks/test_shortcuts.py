@@ -7,7 +7,6 @@ from torch import nn
 from lit_crdp.attacks import APGD, PGD, Goal, Square, attack, search
 from lit_crdp.attacks.base import checked_victim
 from lit_crdp.attacks.search import Search
-from lit_crdp.errors import UserError
 from lit_crdp.threat import NORMS, PIXELS, Ball
 from tests.attacks.linear import half_space, image_task, truly_robust
 
@@ -40,42 +39,30 @@ def test_looking_less_often_changes_no_point(monkeypatch):
 
 
 class Switchable(nn.Module):
-    """Adds noise of a learnt size, and says nothing about it."""
+    """Adds noise when `is_noisy(inputs)`, and says nothing about it."""
 
-    def __init__(self):
+    def __init__(self, is_noisy):
         super().__init__()
-        self.layer, self.scale, self.on = half_space([1.0, 1.0], -1), nn.Parameter(torch.zeros(())), True
-        self.rows = []
+        self.layer, self.is_noisy, self.rows = half_space([1.0, 1.0], -1), is_noisy, []
 
     def forward(self, inputs):
         self.rows.append(len(inputs))
-        return self.layer(inputs + self.on * self.scale * torch.randn_like(inputs))
+        return self.layer(inputs + 0.1 * self.is_noisy(inputs) * torch.randn_like(inputs))
 
 
-def test_a_model_is_probed_again_once_it_changes():
-    model, inputs, labels = Switchable(), torch.full((3, 2), 0.9, dtype=torch.float64), torch.ones(3).long()
-
-    def passes():
-        model.rows.clear()
-        PGD(radius=0.1, steps=2, draws=5)(model, inputs, labels)
-        return list(model.rows)
-
-    assert len(passes()) > len(passes()) == 3
-    nn.init.constant_(model.scale, 0.1)
-    assert 3 * 5 in passes()
-    model.on = False
-    assert 3 * 5 not in passes()
+POINTS = torch.full((3, 2), 0.9, dtype=torch.float64), torch.ones(3).long()
 
 
-def test_a_reported_accuracy_rests_on_a_new_probe():
-    model, inputs, labels = Switchable(), torch.full((3, 2), 0.9, dtype=torch.float64), torch.ones(3).long()
-    PGD(steps=1)(model, inputs, labels)
-    model.scale.data += 0.1  # which torch does not count as a change
-    assert attack(model, inputs, labels, suite=PGD(steps=1), samples=10).target == "draw"
+def test_noise_that_is_switched_on_between_calls_is_averaged():
+    switch = []
+    model, pgd = Switchable(lambda inputs: bool(switch)), PGD(radius=0.1, steps=2, draws=5)
+    pgd(model, *POINTS)
+    assert max(model.rows) == 3
+    switch.append("on")
+    pgd(model, *POINTS)
+    assert 3 * 5 in model.rows
 
 
-def test_labels_are_checked_on_every_call():
-    network, images, labels = image_task(classes=3, count=4)
-    PGD(steps=1)(network, images, labels)
-    with pytest.raises(UserError, match="between 0 and 2"):
-        PGD(steps=1)(network, images, labels + 3)
+def test_noise_that_hides_from_gradients_is_sampled():
+    model = Switchable(lambda inputs: not inputs.requires_grad)
+    assert attack(model, *POINTS, suite=PGD(steps=1), samples=10).target == "draw"

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import conv2d, max_pool2d
+from torch.utils.checkpoint import checkpoint
 
 from lit_crdp import Noise, Noisy, certify
 from lit_crdp.execution import FastModel, cpu
@@ -57,6 +58,34 @@ def test_the_fourier_convolution_follows_the_weights(fourier_calls):
         torch.testing.assert_close(fast(images), model(images))
         assert len(fourier_calls) == 1
         model.conv2.weight.neg_()
+
+
+@torch.no_grad()
+def test_a_network_that_rewrites_its_weights_in_each_pass_gets_the_new_ones(fourier_calls):
+    def flip(layer, inputs):
+        layer.weight.data = -layer.weight.data
+
+    model, images = CoherentCNN().eval(), torch.rand(16, 1, 28, 28)
+    model.conv2.register_forward_pre_hook(flip)
+    fast = FastModel(model, images[:1], precision="float32")
+    fourier_calls.clear()
+    sums = [sum(function(images) for _ in range(2)) for function in (fast, model)]
+    torch.testing.assert_close(*sums)
+    assert len(fourier_calls) == 2
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+@pytest.mark.parametrize("precision", ["float32", "auto"])
+def test_checkpointed_networks_keep_their_gradients(fourier_calls, frozen, precision):
+    class Checkpointed(CoherentCNN):
+        def forward(self, images):
+            return checkpoint(super().forward, images, use_reentrant=False)
+
+    model = Checkpointed().eval().requires_grad_(not frozen)
+    images = torch.rand(16, 1, 28, 28, requires_grad=True)
+    fast = FastModel(model, images[:1], precision=precision)
+    gradients = [torch.autograd.grad(run(images).sum(), images)[0].flatten() for run in (fast, model)]
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.97
 
 
 @pytest.mark.parametrize(

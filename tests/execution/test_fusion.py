@@ -16,27 +16,14 @@ from lit_crdp.networks import CoherentCNN
 def test_the_fused_pair_has_the_values_and_gradients_of_the_two_layers(layer, size):
     model = nn.Sequential(layer, nn.ReLU(), nn.MaxPool2d(2))
     images = torch.rand(2, layer.in_channels, *size, requires_grad=True)
-    stand_ins = fusions(model, {layer.weight: layer.weight.double()})
+    plain, stand_ins = model(images), fusions(model, set(model.parameters()))
     with substituted(model, stand_ins):
         fused = model(images)
-    plain = model(images)
     assert len(stand_ins) == 2 and model[0] is layer
-    torch.testing.assert_close(fused.float(), plain)
+    torch.testing.assert_close(fused, plain)
     torch.testing.assert_close(
         *(torch.autograd.grad(output.square().sum(), images) for output in (fused, plain))
     )
-
-
-@torch.no_grad()
-def test_the_fused_pair_takes_new_weights_in_place():
-    model, images = nn.Sequential(nn.Conv2d(1, 4, 3), nn.MaxPool2d(2)), torch.rand(2, 1, 8, 8)
-    fused = fusions(model, {model[0].weight: model[0].weight.double()})[model[0]]
-    places = [buffer.data_ptr() for buffer in fused.buffers()]
-    for weight in model.parameters():
-        weight.normal_()
-    fused.refresh()
-    torch.testing.assert_close(fused(images).float(), model(images))
-    assert [buffer.data_ptr() for buffer in fused.buffers()] == places
 
 
 @pytest.mark.parametrize(
@@ -50,7 +37,13 @@ def test_the_fused_pair_takes_new_weights_in_place():
 )
 def test_other_layers_are_left_alone(layers):
     model = nn.Sequential(*layers)
-    assert fusions(model, {weight: weight.half() for weight in model.parameters()}) == {}
+    assert fusions(model, set(model.parameters())) == {}
+
+
+def test_a_layer_with_a_hook_is_left_alone():
+    model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.MaxPool2d(2))
+    model[0].register_forward_hook(lambda layer, inputs, outputs: outputs + 0.01)
+    assert fusions(model, set(model.parameters())) == {}
 
 
 def test_a_model_that_cannot_be_compiled_still_runs(monkeypatch):
