@@ -1,6 +1,7 @@
 """One attack's part in a suite: which inputs it gets."""
 
 from dataclasses import dataclass
+from itertools import count
 
 from torch import Tensor
 
@@ -18,7 +19,7 @@ class Stage:
 
     The closest misses are attacked in float32, in rounds that double in size until one gains nothing. An
     attack that gained has found a weakness that the earlier ones missed, so it starts over, for
-    at most `passes` in all.
+    at most `passes` in all. Each pass goes at least as far from the closest miss as any gain has been.
     """
 
     attack: Attack
@@ -30,21 +31,28 @@ class Stage:
         if not self.closest_only:
             self._gains(search, search.standing(search.everyone), precision)
             return
+        reach = 0
         for _ in range(self.passes):
-            if not self._gains_on_closest(search):
+            if not (last_gain := self._pass(search, reach)):
                 return
+            reach = max(reach, last_gain)
 
-    def _gains_on_closest(self, search: Search) -> bool:
+    def _pass(self, search: Search, fewest_rounds: int) -> int:
+        """The number of the last round that gained, from 1; or 0."""
         rows = search.standing(search.everyone)
         if len(rows) == 0:
-            return False
+            return 0
         promise = search.victim.promise(search.points[rows], search.labels[rows])
-        rows, gained = rows[promise.argsort(descending=True, stable=True)], False
+        rows, last_gain = rows[promise.argsort(descending=True, stable=True)], 0
         cheap = _CHEAP_VALUES // search.points[0].numel()
         size = max(round(_FIRST_ROUND_SHARE * len(rows)), _FEWEST_ROWS, cheap)
-        while self._gains(search, rows[:size], "float32"):
-            rows, size, gained = rows[size:], 2 * size, True
-        return gained
+        for number in count(1):
+            if self._gains(search, rows[:size], "float32"):
+                last_gain = number
+            elif number >= fewest_rounds:
+                break
+            rows, size = rows[size:], 2 * size
+        return last_gain
 
     def _gains(self, search: Search, rows: Tensor, precision: str) -> bool:
         before, estimated = search.gained, search.victim.target == "draw" and not search.victim.exact

@@ -63,7 +63,8 @@ def test_long_attacks_go_on_while_they_gain():
     Stage(recorder, closest_only=True, passes=5).run(search, "bfloat16")
     closest_first = list(range(199, -1, -1))
     rounds = [closest_first[:16], closest_first[16:48], closest_first[48:112]]
-    rounds.append(closest_first[:10] + closest_first[30:36])  # the second pass
+    # The second pass gains nothing, but goes as far as the first one gained.
+    rounds += [closest_first[:10] + closest_first[30:36], closest_first[36:68]]
     assert recorder.rounds == [(rows, "float32") for rows in rounds]
 
 
