@@ -40,6 +40,7 @@ def main(folder):
     short = ["--trainer.max_epochs", 1, "--certification.images", 10]
     command("fit", "--config", "mnist-quick", "--run_dir", folder / "quick", *short)
     command("fit", "--config", "mnist-binary", "--run_dir", folder / "binary", *short)
+    torch.manual_seed(0)  # the rounds of an analysis depend on the members
     mixture = Mixture([MLP(2, width=32) for _ in range(3)])
     ensemble = Noisy(Committee([CoherentCNN() for _ in range(5)]), Noise(scale=0.5))
 
@@ -61,7 +62,7 @@ def main(folder):
     show(
         "`certify` on {} images, 10,000 samples each",
         lambda n: command(
-            "certify", folder / "quick", "--images", n, *["--samples", "10000", "--radii", "null"]
+            "certify", folder / "quick", "--images", n, "--samples", 10_000, "--stop_early", "false"
         ),
         (3, 30),
     )
@@ -77,7 +78,7 @@ def main(folder):
     )
     show(
         "`analyze(...)` in Python on {} images",
-        lambda n: analyze(mixture, images[:n], labels[:n] % 2, "l2", 0.1),
+        lambda n: analyze(mixture, images[:n], labels[:n] % 2, "l2", 0.1, seed=0),
         (10, 100),
     )
     show(

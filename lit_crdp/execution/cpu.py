@@ -29,7 +29,7 @@ def is_avx2() -> bool:
 
 
 class CpuKernels(TorchFunctionMode):
-    """Replaces calls, so it serves modules and functional code alike. `weights` need no gradient."""
+    """Replaces calls, so it serves modules and functional code alike. Only `weights` get a spectrum."""
 
     def __init__(self, weights: Iterable[Tensor]) -> None:
         super().__init__()
@@ -59,7 +59,7 @@ class CpuKernels(TorchFunctionMode):
         if weight not in self._fourier or input.ndim != 4 or len(input) < _FEWEST_FOURIER_ROWS:
             return None
         plain = (_pair(stride), _pair(dilation), groups) == ((1, 1), (1, 1), 1)
-        if not plain or isinstance(padding, str) or torch.is_autocast_enabled("cpu"):
+        if not plain or isinstance(padding, str) or weight.requires_grad or torch.is_autocast_enabled("cpu"):
             return None
         problem = weight, (input.shape[2], input.shape[3]), _pair(padding)
         if not saves_work(*problem):
