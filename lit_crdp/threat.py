@@ -21,6 +21,11 @@ def per_row(values: Tensor, like: Tensor) -> Tensor:
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
+def _largest(shift: Tensor) -> Tensor:
+    """Each row's linf length, several times faster than vector_norm gives it on a CPU."""
+    return shift.flatten(1).abs().amax(1)
+
+
 class Norm(ABC):
     """The geometry of one norm. Every method works row by row on a batch."""
 
@@ -33,7 +38,7 @@ class Norm(ABC):
 
     def unit(self, shift: Tensor) -> Tensor:
         # Squares of the gradients of a confident network underflow unless they are rescaled first.
-        shift = shift / per_row(shift.flatten(1).abs().amax(1), shift).clamp_min(_TINY)
+        shift = shift / per_row(_largest(shift), shift).clamp_min(_TINY)
         return shift / per_row(self.length(shift), shift).clamp_min(_TINY)
 
     def random(self, like: Tensor) -> Tensor:
@@ -53,7 +58,7 @@ class Linf(Norm):
     name, order = "linf", math.inf
 
     def length(self, shift: Tensor) -> Tensor:
-        return shift.flatten(1).abs().amax(1)  # several times faster than vector_norm on a CPU
+        return _largest(shift)
 
     def random(self, like: Tensor) -> Tensor:
         return torch.empty_like(like).uniform_(-1, 1)

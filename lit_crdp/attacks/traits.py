@@ -42,11 +42,11 @@ def traits_of(model: nn.Module, example: Tensor) -> Traits:
         checked, once = _checked_outputs(stack.members[0], example)[None], single.logits(example)
         check_finite(once.isfinite().all())
 
-        def repeats(again: Tensor) -> bool:
+        def agrees(again: Tensor) -> bool:
             return again.shape == once.shape and torch.allclose(once, again, rtol=1e-4, atol=1e-5)
 
         # A module may be randomized without saying so. It may also just round otherwise under gradients.
-        sampled = stack.repeats > 1 or not (repeats(checked) or repeats(single.logits(example)))
+        sampled = stack.repeats > 1 or not (agrees(checked) or agrees(single.logits(example)))
         rows = min(_batch_rows(member, example) for member in stack.members)
     return Traits(once.shape[-1] - abstains(model), sampled, rows)
 

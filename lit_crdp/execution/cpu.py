@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from lit_crdp.execution.fourier import FourierConvolution, Pair, saves_work
 
-_FEWEST_FOURIER_ROWS = 16
+FEWEST_FOURIER_ROWS = 16
 
 
 @cache
@@ -56,7 +56,7 @@ class CpuKernels(TorchFunctionMode):
         dilation: Any = 1,
         groups: int = 1,
     ) -> Tensor | None:
-        if weight not in self._fourier or input.ndim != 4 or len(input) < _FEWEST_FOURIER_ROWS:
+        if weight not in self._fourier or input.ndim != 4 or len(input) < FEWEST_FOURIER_ROWS:
             return None
         plain = (_pair(stride), _pair(dilation), groups) == ((1, 1), (1, 1), 1)
         if not plain or isinstance(padding, str) or weight.requires_grad or torch.is_autocast_enabled("cpu"):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_crdp.errors import check_choice
-from lit_crdp.execution.cpu import CpuKernels, is_avx2, keep_freed_memory
+from lit_crdp.execution.cpu import FEWEST_FOURIER_ROWS, CpuKernels, is_avx2, keep_freed_memory
 from lit_crdp.execution.fusion import fusions
 from lit_crdp.execution.graphs import Outputs, Replayer
 from lit_crdp.execution.state import evaluating, seeded, substituted
@@ -144,7 +144,7 @@ def _tune(model: nn.Module, example: list[Tensor], precision: str, gradients: bo
 
     def try_gradient(tuning: _Tuning) -> None:
         """Gradient checkpointing repeats part of a pass after the substitutes are gone, and then fails."""
-        rows = torch.arange(_PROBE_ROWS, device=device) % len(example[0])
+        rows = torch.arange(FEWEST_FOURIER_ROWS, device=device) % len(example[0])  # enough for every kernel
         with seeded(device, "probe"), torch.enable_grad():
             inputs = example[0][rows].detach().requires_grad_()
             logits = tuning.run(model, inputs.clone(), *(value[rows] for value in example[1:]))

@@ -3,6 +3,8 @@
 from dataclasses import asdict, replace
 from functools import partial
 
+import pandas as pd
+
 from lit_crdp.callbacks import FullCertification, PlainAccuracy
 from lit_crdp.callbacks.certificate_tables import from_rows, stored_basis, summary_of, to_columns
 from lit_crdp.certification import Certificates, Certification, check_certifiable, group_size
@@ -56,10 +58,14 @@ def certify_run(
 
 def stored_certificates(evaluation: Evaluation) -> Certificates:
     """The certificates of a finished evaluation."""
+    return _certificates_in(evaluation.rows, evaluation)
+
+
+def _certificates_in(rows: pd.DataFrame, evaluation: Evaluation) -> Certificates:
     summary, stored = evaluation.summary, evaluation.settings
     settings = {name: stored[name] for name in asdict(Certification()) if name in stored}
     settings["stop_early"] = summary["stopped_early"]
-    return from_rows(evaluation.rows, stored_basis(summary), Certification(**settings))
+    return from_rows(rows, stored_basis(summary), Certification(**settings))
 
 
 def check_not_collapsed(evaluation: Evaluation) -> None:
@@ -83,7 +89,8 @@ def _with_same_counts(run: Run, evaluation: Evaluation) -> Evaluation | None:
 
 
 def _answer_from(source: Evaluation, evaluation: Evaluation, settings: Certification) -> None:
-    drawn, rows = stored_certificates(source), source.rows
+    rows = source.rows
+    drawn = _certificates_in(rows, source)
     certificates = Certificates(drawn.draws, replace(settings, stop_early=False), drawn.labels)
     rows = rows.assign(**{name: column.numpy() for name, column in to_columns(certificates).items()})
     origin = {key: source.summary[key] for key in ("split", "images", "device")}
