@@ -15,12 +15,14 @@ from lit_crdp.errors import check_choice
 from lit_crdp.execution.batches import rows_for
 from lit_crdp.execution.cpu import is_avx2
 from lit_crdp.execution.fingerprint import fingerprint
-from lit_crdp.execution.frozen import Forwards, FrozenLayer, frozen_layers
+from lit_crdp.execution.frozen import Forwards, FrozenConvolution, FrozenLayer, frozen_layers
 from lit_crdp.execution.fusion import fusions
-from lit_crdp.execution.graphs import Outputs, Replayer
+from lit_crdp.execution.graphs import Outputs, Replayer, is_capturing
+from lit_crdp.execution.layout import ChannelsLast
 from lit_crdp.execution.rounding import agrees
-from lit_crdp.execution.state import Watch, evaluating, random_bookmark, redirected, seeded, substituted
+from lit_crdp.execution.state import evaluating, random_bookmark, redirected, seeded
 from lit_crdp.execution.survey import Survey
+from lit_crdp.execution.watch import Watch
 
 log = logging.getLogger(__name__)
 GRADIENT_PRECISIONS = ("auto", "float32", "bfloat16")
@@ -34,7 +36,8 @@ def native_precision(device: torch.device, gradients: bool = True) -> str:
     if device.type == "cuda":
         if not gradients:
             return "float16"
-        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+        with torch.cuda.device(device):
+            return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
     native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and not is_avx2()
     return "bfloat16" if native else "float32"
 
@@ -45,38 +48,38 @@ def _call(model: nn.Module, *inputs: Tensor) -> Tensor:
 
 @dataclass
 class _Tuning:
-    """One way to run a model: other `forward`s for some of its layers, and copies of some other weights."""
+    """One way to run a model: other `forward`s for some of its layers, and a layout for its convolutions."""
 
     precision: str
     forwards: Forwards = field(default_factory=dict)
-    weights: dict[Tensor, Tensor] = field(default_factory=dict)
+    channels_last: bool = False  # for the convolutions that are not frozen
     replayer: Replayer = field(default_factory=Replayer)
 
     @property
     def is_plain(self) -> bool:
-        return not (self.forwards or self.weights)
+        return not (self.forwards or self.channels_last)
 
     def run(self, model: nn.Module, *inputs: Tensor, call: Callable[..., Tensor] = _call) -> Tensor:
         device, reduced = inputs[0].device.type, self.precision != "float32"
         # Entering autocast takes as long as a small layer does.
         casts = reduced or torch.is_autocast_enabled(device)
-        autocast = torch.autocast(device, getattr(torch, self.precision), reduced) if casts else nullcontext()
-        # Gradient checkpointing, which works by these hooks, would repeat layers after the substitutes left.
+        # Its cache of rounded weights would miss an edit through `.data`.
+        dtype = getattr(torch, self.precision)
+        autocast = torch.autocast(device, dtype, reduced, cache_enabled=False) if casts else nullcontext()
+        # Gradient checkpointing, which works by these hooks, would repeat layers after the tuning left.
         guarded = torch.is_grad_enabled() and not self.is_plain
         guard = disable_saved_tensors_hooks("checkpointing") if guarded else nullcontext()
-        with autocast, guard, substituted(model, self.weights), redirected(self.forwards):
+        layout = ChannelsLast() if self.channels_last else nullcontext()
+        with autocast, guard, layout, redirected(self.forwards):
             logits = call(model, *inputs)
         return logits.float() if reduced else logits
 
     def make_plain(self) -> None:
-        """In place, so that a cache hands out no tuning that has failed. Graphs would read the old copies."""
-        self.forwards, self.weights, self.replayer = {}, {}, Replayer()
+        """In place, so that a cache hands out no tuning that has failed."""
+        self.forwards, self.channels_last, self.replayer = {}, False, Replayer()
 
     @torch.no_grad()
     def refresh(self) -> None:
-        """In place, so that graphs captured earlier see the current weights."""
-        if self.weights:
-            torch._foreach_copy_(list(self.weights.values()), list(self.weights))
         for forward in self.forwards.values():
             if isinstance(forward, FrozenLayer):
                 forward.refresh()
@@ -119,7 +122,8 @@ class FastModel:
             tuning.refresh()
         self.model, self.precision, self._tuning = model, tuning.precision, tuning
         self._compiled: dict[int, Callable[..., Tensor]] = {}
-        self._watch = Watch(*(module._parameters for module in model.modules() if not tuning.is_plain))
+        weights = (module._parameters for module in model.modules() if not tuning.is_plain)
+        self._watch = Watch(*weights, *(module._buffers for module in tuning.forwards))
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         return self._run(self.model, inputs, self._compiled.get(len(inputs[0]), _call))
@@ -146,7 +150,7 @@ class FastModel:
     def _run(self, part: nn.Module, inputs: Sequence[Tensor], call: Callable[..., Tensor]) -> Tensor:
         """The probe saw one path through the network. If the tuning fails on another, run without it."""
         tuning = self._tuning
-        if tuning.is_plain or (inputs[0].is_cuda and torch.cuda.is_current_stream_capturing()):
+        if tuning.is_plain or is_capturing(inputs[0].device):
             return tuning.run(part, *inputs, call=call)
         rewind = random_bookmark(inputs[0].device)
         try:  # on copies, since a network may change its inputs in place
@@ -212,24 +216,13 @@ def _tunings(model: nn.Module, survey: Survey, precision: str, device: torch.dev
     parts = chain.from_iterable(getattr(module, "float32_parts", ()) for module in model.modules())
     kept = {module for part in parts for module in part.modules()}
 
-    def tuning(layout: torch.memory_format, fused: Forwards) -> _Tuning:
-        forwards = frozen_layers(model, survey, dtype, layout, {*kept, *fused})
-        # Layers that cannot be frozen, such as those of an exported program, still gain from the copies.
-        weights: dict[Tensor, Tensor] = {
-            weight: weight.detach().to(
-                dtype=torch.float32 if module in kept else dtype,
-                memory_format=layout if weight.ndim == 4 else torch.preserve_format,
-                copy=True,
-            )
-            for module in model.modules()
-            if module not in forwards
-            for weight in module.parameters(recurse=False)
-            if survey.serves_layers(weight)
-        }
-        return _Tuning(precision, forwards | fused, weights)
-
     if device.type == "cuda" and dtype != torch.float32 and (fused := fusions(model, kept)):
-        yield tuning(torch.channels_last, fused)
-    yield tuning(torch.channels_last, {})
-    yield tuning(torch.contiguous_format, {})
+        yield _Tuning(precision, fused, channels_last=True)
+    if survey.saw_convolutions:
+        frozen = frozen_layers(model, survey, dtype, torch.channels_last, kept)
+        # A frozen convolution's outputs hand their layout on to the other convolutions.
+        spreads = any(isinstance(forward, FrozenConvolution) for forward in frozen.values())
+        yield _Tuning(precision, frozen, channels_last=not spreads)
+    if frozen := frozen_layers(model, survey, dtype, torch.contiguous_format, kept):
+        yield _Tuning(precision, frozen)
     yield _Tuning(precision)

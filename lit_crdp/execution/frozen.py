@@ -1,4 +1,7 @@
-"""Convolutions and linear layers whose weights stay fixed for a job, so that work on them is done once."""
+"""Convolutions and linear layers on a CPU, whose weights are folded, rounded and packed once for a job.
+
+Each call compares the layer's weights with those that were frozen. A GPU would have to wait for that answer.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
@@ -14,8 +17,8 @@ from torch.overrides import has_torch_function_unary
 from lit_crdp.execution.cpu import is_avx2
 from lit_crdp.execution.fourier import FEWEST_ROWS, FourierConvolution, Pair, saves_work
 from lit_crdp.execution.onednn import PackedConvolution, PackedLinear, has_onednn
-from lit_crdp.execution.state import Watch
 from lit_crdp.execution.survey import Survey
+from lit_crdp.execution.watch import Watch
 
 Forwards = dict[nn.Module, Callable[..., Any]]
 _FEWEST_PACKED_WEIGHTS = 2**15  # of a linear layer, below which a call of oneDNN costs more than it saves
@@ -27,38 +30,31 @@ class FrozenLayer(ABC):
     _bias_dtype: torch.dtype | None = None
 
     def __init__(self, layer: nn.Conv2d | nn.Linear, dtype: torch.dtype, layout: torch.memory_format) -> None:
-        self.layer, self._layout, self._watch = layer, layout, Watch(layer._parameters)
-        weight, bias = self._current_weights()
-        self.weight = weight.to(dtype, memory_format=layout, copy=True)
-        self.bias = None if bias is None else bias.to(self._bias_dtype or dtype, copy=True)
+        self.layer, self._dtype, self._layout = layer, dtype, layout
         self._has_kernels = _has_kernels(layer, layout)
-        self._reset_kernels()
+        self.refresh()
 
     def refresh(self) -> None:
-        """Take the layer's current weights, in place, so that CUDA graphs captured earlier see them."""
-        for copy, current in zip((self.weight, self.bias), self._current_weights(), strict=True):
-            if copy is not None and current is not None:
-                copy.copy_(current)
-        self._watch = Watch(self.layer._parameters)
+        """Freeze the layer's current weights."""
+        self._watch, (weight, bias) = Watch(self.layer._parameters), self._current_weights()
+        self.weight = weight.to(self._dtype, memory_format=self._layout, copy=True)
+        self.bias = None if bias is None else bias.to(self._bias_dtype or self._dtype, copy=True)
         self._reset_kernels()
 
     def __call__(self, input: Tensor) -> Any:
-        if torch.compiler.is_compiling():  # which cannot trace the watch, and fuses layers by itself
-            return self._with(input, self.layer.weight.to(memory_format=self._layout), self.layer.bias)
-        device = input.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else input.dtype
-        # The network may choose a precision of its own for this part, or put other weights in place.
-        if dtype != self.weight.dtype or not self._watch.unchanged():
+        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else input.dtype
+        # The network may choose a precision of its own for this part, or change its weights.
+        if dtype != self._dtype or not self._is_current():
             return type(self.layer).forward(cast(Any, self.layer), input)
         return self._run(input)
+
+    def _is_current(self) -> bool:
+        return self._watch.unchanged()
 
     def _run(self, inputs: Tensor) -> Any:
         # Attacks that watch a network's calls know only torch's usual functions.
         on_kernels = self._has_kernels and not has_torch_function_unary(inputs) and inputs.numel()
         return self._on_cpu_kernels(inputs) if on_kernels else self._usual(inputs)
-
-    def _usual(self, inputs: Tensor) -> Tensor:
-        return self._with(inputs, self.weight, self.bias)
 
     def _current_weights(self) -> tuple[Tensor, Tensor | None]:
         return self.layer.weight, self.layer.bias
@@ -67,7 +63,7 @@ class FrozenLayer(ABC):
     def _reset_kernels(self) -> None: ...
 
     @abstractmethod
-    def _with(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor: ...
+    def _usual(self, inputs: Tensor) -> Tensor: ...
 
     @abstractmethod
     def _on_cpu_kernels(self, inputs: Tensor) -> Tensor: ...
@@ -77,8 +73,8 @@ class FrozenLinear(FrozenLayer):
     def _reset_kernels(self) -> None:
         self._packed = PackedLinear(self.weight, self.bias)
 
-    def _with(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return nn.functional.linear(inputs, weight, bias)
+    def _usual(self, inputs: Tensor) -> Tensor:
+        return nn.functional.linear(inputs, self.weight, self.bias)
 
     def _on_cpu_kernels(self, inputs: Tensor) -> Tensor:
         # In reduced precision, torch calls oneDNN by itself.
@@ -105,9 +101,8 @@ class FrozenConvolution(FrozenLayer):
         )
         self._fourier: dict[Pair, FourierConvolution] = {}
 
-    def _with(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        layer = self.layer
-        return torch.conv2d(inputs, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
+    def _usual(self, inputs: Tensor) -> Tensor:
+        return self.layer._conv_forward(inputs, self.weight, self.bias)
 
     def _on_cpu_kernels(self, inputs: Tensor) -> Tensor:
         if inputs.ndim != 4:
@@ -141,12 +136,15 @@ class FoldedConvolution(FrozenConvolution):
     def __init__(
         self, layer: nn.Conv2d, norm: nn.BatchNorm2d, dtype: torch.dtype, layout: torch.memory_format
     ) -> None:
-        self.norm, self._norm_watch = norm, Watch(norm._parameters, norm._buffers)
+        self.norm = norm
         super().__init__(layer, dtype, layout)
 
     def refresh(self) -> None:
         super().refresh()
         self._norm_watch = Watch(self.norm._parameters, self.norm._buffers)
+
+    def _is_current(self) -> bool:
+        return super()._is_current() and self._norm_watch.unchanged()
 
     def _current_weights(self) -> tuple[Tensor, Tensor | None]:
         norm, bias = self.norm, self.layer.bias
@@ -192,7 +190,7 @@ def frozen_layers(
     forwards: Forwards = {}
     for layer in modules:
         plain = type(layer) in (nn.Linear, nn.Conv2d) and layer._parameters.keys() == {"weight", "bias"}
-        if not plain or not all(map(survey.serves_layers, layer.parameters())):
+        if not plain or not all(one.is_cpu and survey.serves_layers(one) for one in layer.parameters()):
             continue
         if isinstance(layer, nn.Linear):
             forwards[layer] = FrozenLinear(layer, dtype, torch.contiguous_format)
@@ -209,7 +207,7 @@ def frozen_layers(
 def _has_kernels(layer: nn.Conv2d | nn.Linear, layout: torch.memory_format) -> bool:
     """A packed convolution always gives channels-last outputs."""
     takes_layout = isinstance(layer, nn.Linear) or layout == torch.channels_last
-    return layer.weight.is_cpu and has_onednn() and takes_layout
+    return has_onednn() and takes_layout
 
 
 def _pads_with_zeros(layer: nn.Conv2d) -> bool:

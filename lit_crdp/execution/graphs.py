@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from weakref import WeakSet
 
 import torch
@@ -17,6 +18,20 @@ Outputs = tuple[Tensor, ...]
 _HOST = torch.device("cpu")
 _MOST_GRAPHS = 32
 _LIVING: defaultdict[torch.device, WeakSet[torch.cuda.CUDAGraph]] = defaultdict(WeakSet)
+
+
+def is_capturing(device: torch.device) -> bool:
+    """Whether work on `device`, which need not be the current one, goes into a graph."""
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()
+
+
+@cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """torch's default is one stream for all devices, which records nothing on a second (pytorch#87894)."""
+    return torch.cuda.Stream(device)
 
 
 @dataclass
@@ -44,10 +59,10 @@ class Replayer:
         self._graphs: dict[Hashable, _Graph] = {}
 
     def __call__(self, key: Hashable, function: Callable[..., Outputs], *inputs: Tensor) -> Outputs:
-        if not inputs[0].is_cuda or torch.cuda.is_current_stream_capturing():
+        if (device := inputs[0].device).type != "cuda" or is_capturing(device):
             return function(*inputs)
-        key = (key, *((value.shape, value.dtype) for value in inputs))
-        with torch.cuda.device(inputs[0].device):
+        key = (key, device, *((value.shape, value.dtype) for value in inputs))
+        with torch.cuda.device(device):
             if key not in self._capturable:
                 return self._rehearse(key, function, inputs)
             if self._capturable[key] and key not in self._graphs:
@@ -77,11 +92,9 @@ class Replayer:
         graph, slots = torch.cuda.CUDAGraph(), tuple(value.clone() for value in inputs)
         # One pool for all graphs. With a pool each, they would hold a whole pass each, and destroying the
         # first would free the cuBLAS workspace of the others. Sharing is safe as outputs are copied at once.
-        living = _LIVING[inputs[0].device]
-        sibling = next(iter(living), None)
-        capture = torch.cuda.graph(
-            graph, sibling.pool() if sibling else None, capture_error_mode="thread_local"
-        )
+        living = _LIVING[device := inputs[0].device]
+        pool = next((sibling.pool() for sibling in living), None)
+        capture = torch.cuda.graph(graph, pool, _capture_stream(device), capture_error_mode="thread_local")
         try:
             with _without_garbage_collection(), capture:
                 outputs = function(*slots)

@@ -89,31 +89,6 @@ def redirected(forwards: Mapping[nn.Module, Callable[..., Any]]) -> Iterator[Non
             vars(module).pop("forward", None)
 
 
-class Watch:
-    """Whether modules' `_parameters` or `_buffers` still hold the same tensors, unchanged.
-
-    torch keeps no record of a change in place through `.data`, so that alone goes unnoticed.
-    """
-
-    def __init__(self, *registries: Mapping[str, Tensor | None]) -> None:
-        self._places = [(registry, *item) for registry in registries for item in registry.items()]
-        # An alias keeps the memory from being used again for other values.
-        self._states = [
-            (tensor, tensor.detach(), None if tensor.is_inference() else tensor._version)
-            for _, _, tensor in self._places
-            if tensor is not None
-        ]
-
-    def unchanged(self) -> bool:
-        for registry, name, held in self._places:
-            if name not in registry or registry[name] is not held:
-                return False
-        for tensor, alias, version in self._states:
-            if not tensor.is_set_to(alias) or (version is not None and tensor._version != version):
-                return False
-        return True
-
-
 def random_bookmark(device: torch.device) -> Callable[[], None]:
     """A function that takes the global generators of Python, NumPy and torch back to where they are now."""
     python, numpy, host = random.getstate(), np.random.get_state(), torch.get_rng_state()
@@ -161,14 +136,12 @@ def seeded(device: torch.device, *keys: int | str) -> Iterator[None]:
 @contextmanager
 def fixed_randomness(*keys: int | str) -> Iterator[None]:
     """Python, NumPy and torch draw from the stream that `keys` name, and then carry on with their own."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+    rewind = random_bookmark(torch.device("cpu"))
     try:
-        with torch.random.fork_rng(devices=[]):
-            reseed(*keys)
-            yield
+        reseed(*keys)
+        yield
     finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+        rewind()
 
 
 def reseed(*keys: int | str) -> None:

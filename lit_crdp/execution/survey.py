@@ -53,6 +53,10 @@ class Survey(TorchFunctionMode):
         """Whether no other function took any of `tensors`."""
         return all(self.uses[tensor].issubset(names) for tensor in tensors)
 
+    @property
+    def saw_convolutions(self) -> bool:
+        return any(self._convolved.values())
+
     def norm_after(self, weight: Tensor) -> Tensor | None:
         """The running mean of the one batch norm, if any, that alone took this convolution's outputs."""
         outputs = self._convolved[weight]

@@ -13,10 +13,13 @@ from torch.func import functional_call
 from torch.utils.checkpoint import checkpoint
 
 from examples.cifar_resnet import ResNet
+from lit_crdp import Noise, Noisy
+from lit_crdp.certification import Certification, Certifier
 from lit_crdp.execution import FastModel, Tunings
 from lit_crdp.execution.frozen import FoldedConvolution
 from lit_crdp.execution.onednn import PackedConvolution, has_onednn
 from lit_crdp.execution.state import fixed_randomness
+from lit_crdp.execution.watch import Watch
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -141,7 +144,7 @@ def test_a_kept_tuning_follows_the_weights_and_the_running_statistics(device, mo
     for tensor in (model.conv.weight, model.norm.running_mean, model.wide.weight):
         tensor.data.neg_()
     second = FastModel(model, images, precision="float32", cache=cache)
-    assert second._tuning is first._tuning and folds(second) == 1
+    assert second._tuning is first._tuning and folds(second) == (device == "cpu")
     assert_same(second, model, images)
 
 
@@ -231,6 +234,65 @@ def test_an_edit_that_the_probe_missed_takes_effect(name):
     torch.testing.assert_close(fast(bright.clone()), model(bright.clone()))
 
 
+# Each gives a function that edits the tensor, and undoes that when called again. torch records none of them.
+SILENT_EDITS = {
+    ".data": lambda tensor: lambda: tensor.data.neg_(),
+    "an earlier alias": lambda tensor: tensor.data.neg_,
+    "NumPy": lambda tensor: partial(np.negative, view := tensor.detach().numpy(), out=view),
+    "its storage": lambda tensor: torch.empty(0).set_(tensor.untyped_storage()).neg_,
+    "a new storage": lambda tensor: partial(by_new_data, tensor),
+    "the order of its values": lambda tensor: lambda: tensor.data.copy_(tensor.data.flip(-1)),
+}
+
+
+class OwnConvolution(nn.Conv2d):
+    """It is never frozen."""
+
+
+@pytest.mark.parametrize("name", ["conv.weight", "norm.running_mean", "wide.weight"])
+@pytest.mark.parametrize("how", SILENT_EDITS)
+@pytest.mark.parametrize("kind", [nn.Conv2d, OwnConvolution])
+@torch.no_grad()
+def test_a_silent_edit_takes_effect_between_calls_and_within_one(kind, how, name):
+    class Editing(Network):
+        def forward(self, images):
+            if images.max() <= 1:
+                return super().forward(images)
+            before, _, during, _ = super().forward(images), edit(), super().forward(images), edit()
+            return before + 2 * during
+
+    model, images = Editing(conv=kind(4, 4, 3)), torch.rand(3, 4, 8, 8)
+    edit = SILENT_EDITS[how](model.state_dict(keep_vars=True)[name])
+    within, between = (FastModel(model, images, precision="float32", gradients=False) for _ in range(2))
+    assert folds(between) == (kind is nn.Conv2d) and not between._tuning.is_plain
+    torch.testing.assert_close(model(images + 1), within(images + 1))
+    edit()
+    torch.testing.assert_close(between(images), model(images))
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_slight_edit_of_one_value_among_many_is_seen(layout):
+    layer = nn.Conv2d(64, 64, 3).to(memory_format=layout)
+    for place in [(0, 0, 0, 0), (63, 63, 2, 2), (20, 41, 1, 0)]:
+        watch = Watch(layer._parameters)
+        with torch.autocast("cpu"):
+            assert watch.unchanged()
+            layer.weight.data[place] += 1e-5
+            assert not watch.unchanged()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_certifier_counts_the_answers_of_the_weights_as_they_are(precision, device):
+    network, images = Network().to(device), torch.rand(1, 4, 8, 8)
+    certifier = Certifier(
+        Noisy(network, Noise(scale=0.1)), images, Certification(20, precision=precision), 0, 1
+    )
+    for answer in (1, 3):
+        network.last.weight.data[answer] += 10 * answer
+        assert certifier.draw(images, 0).counts[0, answer] == 20
+
+
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.05)])
 def test_a_repeated_call_keeps_its_draws_and_its_precision(precision, tolerance):
     def drawing(net, images):
@@ -256,6 +318,14 @@ def test_the_networks_own_error_surfaces_and_costs_no_speed(error):
     assert folds(fast) == 1
 
 
+@torch.no_grad()
+def test_a_norm_that_is_edited_after_its_convolution_ran_gives_no_answer():
+    edited_norm = negating("norm.running_mean", lambda mean: mean.data.neg_(), lambda net, x: net.norm(x))
+    _, fast, bright = probed_on_the_usual_path(lambda net, x: edited_norm(net, net.conv(x)))
+    with pytest.raises(AttributeError):
+        fast(bright)
+
+
 def test_a_pass_that_stopped_with_other_weights_in_place_is_not_repeated():
     _, fast, bright = probed_on_the_usual_path(negating("spare.weight", by_new_data, viewing))
     with pytest.raises(RuntimeError, match="view"):
@@ -267,11 +337,12 @@ def test_a_compiled_network_is_one_graph_on_its_own_weights(monkeypatch):
     whole = partial(torch.compile, backend="eager", fullgraph=True)
     monkeypatch.setattr(torch, "compile", lambda function, **options: whole(function))
     model, images = Network(), torch.rand(3, 4, 8, 8)
+    monkeypatch.setattr("lit_crdp.execution.fast.frozen_layers", lambda *arguments: {})  # as on a GPU
     fast = FastModel(model, images, precision="float32", gradients=False)
     fast.compile_for(images)
     by_new_data(model.conv.weight)
     torch.testing.assert_close(fast(images), model(images))
-    assert fast._compiled
+    assert fast._compiled and fast._tuning.channels_last
 
 
 @pytest.mark.parametrize(
