@@ -1,4 +1,4 @@
-"""Time `report` on 1,000 trials, and the wait that a dead W&B server adds to `fit`."""
+"""Time `report` on 1,000 trials, and the wait that a slow or dead W&B server adds to `fit`."""
 
 import argparse
 import os
@@ -8,19 +8,24 @@ import tempfile
 import threading
 import time
 from pathlib import Path
+from subprocess import PIPE
 
+import psutil
+
+from lit_crdp.runs import RunFolder, read_json
 from tests import tiny
 from tests.report.folders import make_run, make_sweep
 from tests.report.wandb_server import Server
 
 MOST_SECONDS, MOST_MEGABYTES, MOST_WAIT = 10, 10, 30
+SLOW_LINK = 30_000  # bytes a second
 
 
-def seconds_of(arguments, **environment):
+def seconds_of(arguments):
     """From the start of a new process to its end."""
     started = time.perf_counter()
     command = [sys.executable, "-m", "lit_crdp", *map(str, arguments)]
-    subprocess.run(command, check=True, capture_output=True, cwd=tiny.ROOT, env=os.environ | environment)
+    subprocess.run(command, check=True, capture_output=True, cwd=tiny.ROOT)
     return time.perf_counter() - started
 
 
@@ -35,38 +40,85 @@ def reports(scratch):
         yield seconds < MOST_SECONDS and megabytes < MOST_MEGABYTES
 
 
-def fit_beside(server, run_dir, mode):
+def fit_beside(server, run_dir, mode="online", stop=None, as_slurm=False):
+    """The seconds until `fit` ends, from its start, or from the SIGTERM that it gets once `stop` is set."""
     environment = {
+        "WANDB_MODE": mode,
         "WANDB_BASE_URL": server.url,
         "WANDB_API_KEY": "0" * 40,
-        "WANDB_ERROR_REPORTING": "false",
-        "WANDB__STATS_COREWEAVE_METADATA_BASE_URL": "http://127.0.0.1:9",
         **{f"WANDB_{name}_DIR": str(run_dir.parent) for name in ("CONFIG", "CACHE", "DATA")},
     }
-    return seconds_of(tiny.fit_arguments(run_dir, wandb__mode=mode), **environment)
+    changes = {"model__network": "MLP", "wandb__mode": mode, "wandb__upload_checkpoint": True}
+    started = time.perf_counter()
+    process = tiny.start(
+        tiny.fit_arguments(run_dir, **changes), env=os.environ | environment, stdout=PIPE, stderr=PIPE
+    )
+    if stop and stop.wait(120):
+        started = time.perf_counter()
+        for one in (process, *psutil.Process(process.pid).children() * as_slurm):  # SLURM signals them all
+            one.terminate()
+    _, messages = process.communicate()
+    assert process.returncode == (143 if stop else 0) and (run_dir / "report.html").exists(), messages
+    return time.perf_counter() - started
+
+
+def serving(state="up", **traits):
+    server = Server()
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    server.become(state)
+    vars(server).update(traits)
+    return server
+
+
+def at_the_checkpoint(server, event):
+    """Over a slow link, `event` happens three seconds into the checkpoint's upload."""
+    server.bytes_a_second = SLOW_LINK
+    server.on_file = lambda name: name.endswith("best.ckpt") and threading.Timer(3, event).start()
+    return server
 
 
 def waits(scratch):
-    plain = fit_beside(Server(), scratch / "plain", "disabled")
-    cases = {
-        "offline": ("offline", "up", "up"),
-        "up": ("online", "up", "up"),
-        "down": ("online", "down", "down"),
-        "never answering": ("online", "slow", "slow"),
-        "lost in mid-run": ("online", "up", "slow"),
+    fit_beside(serving(), scratch / "warm-up", "disabled")
+    plain = fit_beside(serving(), scratch / "plain", "disabled")
+    print(f"W&B offline: {fit_beside(serving(), scratch / 'offline', 'offline') - plain:+.1f} s", flush=True)
+    lost = at_the_checkpoint(serving(), lambda: lost.become("slow"))
+    servers = {
+        "up": serving(),
+        "refusing": serving("down"),
+        "silent": serving("slow"),
+        "refusing in mid-run": serving(after_start="down"),
+        "silent in mid-run": serving(after_start="slow"),
+        "answering with errors in mid-run": serving(after_start="broken"),
+        "taking no files": serving(after_start="stuck"),
+        "silent in mid-upload": lost,
     }
-    for name, (mode, state, after_start) in cases.items():
-        server = Server()
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        server.become(state)
-        server.after_start = after_start
-        wait = fit_beside(server, scratch / name, mode) - plain
+    for name, server in servers.items():
+        wait = fit_beside(server, scratch / name) - plain
         print(f"W&B {name}: {wait:+.1f} s on a fit of {plain:.1f} s", flush=True)
-        yield wait < MOST_WAIT and (scratch / name / "report.html").exists()
+        yield wait < MOST_WAIT
+
+
+def uploads(scratch):
+    links = {f"{SLOW_LINK:,} bytes a second": {"bytes_a_second": SLOW_LINK}, "2 s a request": {"latency": 2}}
+    for name, traits in links.items():
+        server, folder = serving(**traits), RunFolder(scratch / name)
+        seconds = fit_beside(server, folder.path)
+        (run,) = server.runs.values()
+        is_whole = server.committed("model") == [{"best.ckpt": folder.best_checkpoint.read_bytes()}]
+        is_whole &= "logged" in read_json(folder.path / "wandb.json") and run.get("exit_code") == 0
+        megabytes = sum(map(len, server.files.values())) / 1e6
+        print(f"W&B at {name}: {megabytes:.2f} MB, a fit of {seconds:.1f} s, whole: {is_whole}", flush=True)
+        yield is_whole
+    for name, as_slurm in {"the command": False, "its whole job": True}.items():
+        stop = threading.Event()
+        server = at_the_checkpoint(serving(), stop.set)
+        seconds = fit_beside(server, scratch / name, stop=stop, as_slurm=as_slurm)
+        print(f"SIGTERM to {name} in a slow upload: it ends after {seconds:.1f} s", flush=True)
+        yield seconds < MOST_WAIT
 
 
 if __name__ == "__main__":
-    parts = {"reports": reports, "waits": waits}
+    parts = {"reports": reports, "waits": waits, "uploads": uploads}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     with tempfile.TemporaryDirectory() as scratch:

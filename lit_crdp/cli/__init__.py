@@ -26,6 +26,7 @@ COMMANDS = (
     "predict",
     "sweep",
     "report",
+    "sync",
     "list",
     "reproduce",
 )

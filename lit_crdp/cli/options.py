@@ -78,13 +78,15 @@ def opened_run(arguments: Namespace) -> "Run":
 
 @contextmanager
 def recording(run: "Run") -> Iterator[None]:
-    """Be the only writer of the run's folder, and bring its report up to date at the end."""
+    """Be the only writer of the run's folder, and bring its report and W&B run up to date at the end."""
+    from lit_crdp.experiment.sync import log_new_results
     from lit_crdp.report import write_report
 
     with run.locked():
         yield
         if run.is_main:
             write_report([run.folder.path])
+            log_new_results(run.folder)
 
 
 def add_certification(parser: ArgumentParser) -> None:

@@ -13,6 +13,7 @@ from lit_crdp.experiment.pooling import pool_attacks
 from lit_crdp.experiment.reading import Settings
 from lit_crdp.experiment.request import Request
 from lit_crdp.experiment.run import Run
+from lit_crdp.experiment.sync import log_new_results
 from lit_crdp.report import write_report
 from lit_crdp.runs import RunFolder
 
@@ -42,6 +43,9 @@ def evaluate(request: Request, overrides: Settings = ()) -> dict[str, Any] | Non
         return None
     with main.locked():
         write_report([main.path])
+    for folder in folders:
+        with folder.locked():
+            log_new_results(folder)
     scales = [
         run.folder.summary | {"attacks": found, "run_dir": str(run.folder.path)}
         for run, found in zip(runs, attacks, strict=True)

@@ -1,12 +1,13 @@
 """A copy of each run in Weights & Biases. The run folder is the record, so nothing here may stop a run."""
 
+import json
 import logging
 import secrets
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from lit_crdp.errors import UserError, check_choice, check_number
 from lit_crdp.report import wandb_client
 from lit_crdp.report.wandb_client import RUN_RECORD
 from lit_crdp.report.wandb_preferences import Preferences, preferences
-from lit_crdp.runs import RunFolder, read_json, write_json
+from lit_crdp.runs import RunFolder, fingerprint, read_json, write_json
 
 log = logging.getLogger(__name__)
 MODES = ("auto", "online", "offline", "disabled")  # each overrules those before it
+TRIAL_LOG = "logged.json"  # all that a trial logged: its folder has no config, metrics or summary
+_MOST_SECONDS_TO_CLOSE = 8.0  # a process that SLURM stops has 30 in all
 _PROJECT_RULE = "1 to 128 characters, and none of / \\ # ? % :"
 _unreachable: dict[str, str] = {}
 
@@ -32,7 +35,7 @@ class Tracking:
         mode: online, offline, disabled, or auto: online if you are logged in. If W&B itself is set to
             offline or disabled, that wins.
         upload_checkpoint: Also log the best checkpoint as an artifact.
-        timeout: Seconds to wait for W&B when the run starts, and again when it ends.
+        timeout: Seconds to wait for a W&B that does not answer, or for an upload that stands still.
     """
 
     project: str | None = None
@@ -55,11 +58,19 @@ class Tracking:
         if not _is_project_name(project):
             _warn_once(f"Nothing is logged to W&B: its project {project!r} must have {_PROJECT_RULE}")
             mode, project = "disabled", wandb_client.PROJECT
+        settled = replace(self, mode=mode, project=project, entity=self.entity or preferred.entity)
+        settled._offline_cause = self._offline_cause
         cause = _login_problem() if mode == "online" else None
-        entity = self.entity or preferred.entity
-        settled = replace(self, mode="offline" if cause else mode, project=project, entity=entity)
-        settled._offline_cause = cause or self._offline_cause
-        return settled
+        return settled.offline_because(cause) if cause else settled
+
+    def offline_because(self, cause: str) -> "Tracking":
+        offline = replace(self, mode="offline")
+        offline._offline_cause = cause
+        return offline
+
+    @property
+    def seconds_to_close(self) -> float:
+        return min(self.timeout, _MOST_SECONDS_TO_CLOSE)
 
     def _mode_under(self, preferred: Preferences) -> str:
         mode = max(self.mode, preferred.mode, key=MODES.index)
@@ -80,42 +91,74 @@ class Tracker:
 
     def __init__(self, settings: Tracking, run: Any = None) -> None:
         self._settings, self._run = settings, run
+        self.epochs: list[dict[str, Any]] = []
+        self.summary: dict[str, Any] = {}
+        self.has_results = False
+        self.missed: str | None = None  # why W&B lacks a part
+
+    @property
+    def url(self) -> str | None:
+        return self._run.url
 
     def log_epoch(self, row: Mapping[str, Any]) -> None:
         """One row of metrics.csv."""
+        self.epochs.append(dict(row))
         self._attempt(lambda: self._run.log(dict(row)))
 
+    def catch_up(self, rows: Callable[[], Iterable[Mapping[str, Any]]]) -> None:
+        """Log the epochs after the last one that W&B has. Offline, there is no telling which that is."""
+
+        def log_missing() -> None:
+            summary = dict(self._run.summary)
+            for step, row in enumerate(rows()):
+                # An upload that was cut may have left an epoch in the summary, and not in the history.
+                if row["epoch"] > summary.get("epoch", -1) or step > summary.get("_step", -1):
+                    self._run.log(dict(row))
+
+        if self._run is not None and not self._run.offline:
+            self._attempt(log_missing, wandb_client.while_uploading)
+
     def log_summary(self, values: Mapping[str, Any]) -> None:
+        self.summary |= values
         self._attempt(lambda: self._run.summary.update(dict(values)))
 
     def log_results(self, folder: RunFolder) -> None:
-        """The summary, curves, tables and sample images of a run whose files are saved."""
-
-        def log_all() -> None:
-            from lit_crdp.report.wandb_media import log_run
-
-            log_run(self._run, folder, self._settings.upload_checkpoint)
-
-        self._attempt(log_all)
-
-    def finish(self, failed: bool) -> None:
-        self._attempt(lambda: self._run.finish(exit_code=int(failed)))
-
-    def _attempt(self, call: Callable[[], None]) -> None:
+        """The figures, curves, tables and sample images of a run whose files are saved."""
         if self._run is None:
             return
-        try:
+        with self.noting_errors():
+            from lit_crdp.report.wandb_media import log_media, media_of, summary_values
+
+            # `wandb sync` keeps only the summary of the newest offline log.
+            last_epoch = _epochs(folder)[-1:] if self._run.offline else []
+            self.log_summary(dict(*last_epoch) | summary_values(folder))
+            saved = filter(Path.exists, (folder.best_checkpoint, folder.last_checkpoint))
+            checkpoint = next(saved, None) if self._settings.upload_checkpoint else None
+            upload = partial(log_media, self._run, media_of(folder), checkpoint)
+            self._attempt(upload, wandb_client.while_uploading)
+            self.has_results = True
+
+    def finish(self, failed: bool) -> None:
+        """It waits for no slow upload: `log_results` has done that, unless it was interrupted."""
+        self._attempt(lambda: self._run.finish(exit_code=int(failed)))
+
+    def _attempt(self, call: Callable[[], None], wait: Callable[..., None] | None = None) -> None:
+        if self._run is None:
+            return
+        with self.noting_errors():
             if self._run.offline:
                 call()
+            elif wait:
+                wait(self._settings.timeout, call)
             else:
-                wandb_client.within(self._settings.timeout + 1, call)
+                wandb_client.within(self._settings.seconds_to_close + 1, call)
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
-            log.warning(
-                "W&B missed part of this run (%s), but its folder is whole. "
-                "To upload more: wandb sync --include-online %s",
-                wandb_client.reason(error),
-                shlex.quote(str(Path(self._run.dir).parent)),
-            )
+            self.missed = self.missed or wandb_client.reason(error)
 
 
 @contextmanager
@@ -125,47 +168,67 @@ def tracked(
     config: Mapping[str, Any],
     name: str | None = None,
     group: str | None = None,
+    *,
+    must_be_online: bool = False,
 ) -> Iterator[Tracker]:
-    """One W&B run, whose files lie in `directory`. Leaving by an exception marks it as failed."""
-    tracker = Tracker(settings, _start(settings.in_force(), Path(directory), config, name, group))
-    failed = True
+    """One W&B run, whose files lie in `directory`. Leaving by an exception marks it as failed.
+
+    With a `group`, it is a trial of a sweep. Otherwise `directory` is a run folder.
+    """
+    settings, folder = settings.in_force(), RunFolder(directory)
+    about: dict[str, Any] = {"config": dict(config), "name": name or folder.name, "group": group}
+    command = shlex.join(["lit-crdp", "sync", str(folder.path.parent.parent if group else folder.path)])
+    start = partial(_start, settings, folder.path, about)
+    run = start("online") if must_be_online else _start_somehow(settings, start, command)
+    tracker, failed = Tracker(settings, run), True
     try:
+        tracker.catch_up(partial(_epochs, folder))
         yield tracker
         failed = False
     finally:
         tracker.finish(failed)
+        if run is not None:
+            with tracker.noting_errors():
+                _note_what_was_logged(tracker, folder.path, about | {"failed": failed})
+        if tracker.missed and not must_be_online:
+            if not (group or run.offline):  # or `evaluate` would wait again for its next scale
+                _unreachable[wandb_client.host()] = tracker.missed
+            _warn_once(f"W&B missed part of this run ({tracker.missed}). To upload the rest: {command}")
 
 
-def _start(
-    settings: Tracking, directory: Path, config: Mapping[str, Any], name: str | None, group: str | None
-) -> Any:
+def _epochs(folder: RunFolder) -> list[dict[str, Any]]:
+    return [row.dropna().to_dict() for _, row in folder.metrics.astype(object).iterrows()]
+
+
+def content_of(directory: Path) -> str:
+    """A fingerprint of what a folder has for W&B. Its record keeps the one that was last logged whole."""
+    if (directory / TRIAL_LOG).exists():
+        return fingerprint(read_json(directory / TRIAL_LOG))
+    from lit_crdp.report.wandb_media import summary_values
+
+    folder = RunFolder(directory)
+    results = [summary_values(one) for one in (folder, *folder.other_scales)]
+    checkpoint = folder.config["wandb"]["upload_checkpoint"]
+    return fingerprint({"epochs": len(folder.metrics), "results": results, "checkpoint": checkpoint})
+
+
+def _note_what_was_logged(tracker: Tracker, directory: Path, about: dict[str, Any]) -> None:
+    if about["group"] and not (directory / TRIAL_LOG).exists():
+        logged = json.dumps(about | {"epochs": tracker.epochs, "summary": tracker.summary}, default=str)
+        write_json(directory / TRIAL_LOG, json.loads(logged, parse_constant=lambda _: None))
+    if tracker.missed or not (tracker.has_results or about["group"]):
+        return
+    record = read_json(directory / RUN_RECORD)
+    write_json(directory / RUN_RECORD, record | {"logged": content_of(directory)})
+    if record["mode"] == "online":  # `wandb sync` would add their epochs a second time
+        for offline_log in directory.glob("*wandb/offline-run-*/*.wandb"):
+            offline_log.with_suffix(".wandb.synced").touch()
+
+
+def _start_somehow(settings: Tracking, start: Callable[[str], Any], command: str) -> Any:
     """The W&B run, online if that is wanted and works, else offline, else None."""
     if settings.mode == "disabled":
         return None
-    directory.mkdir(parents=True, exist_ok=True)  # else W&B would write to a temporary folder
-
-    def start(mode: str) -> Any:
-        record = directory / RUN_RECORD
-        run = wandb_client.start_run(
-            settings.timeout,
-            # A resumed run continues its W&B run.
-            id=read_json(record)["id"] if record.exists() else secrets.token_hex(6),
-            mode=mode,
-            dir=directory,
-            project=settings.project,
-            entity=settings.entity,
-            name=name or directory.resolve().name,
-            group=group,
-            config=dict(config),
-        )
-        run.define_metric("train_*", step_metric="epoch")
-        run.define_metric("val_*", step_metric="epoch")
-        place = {"id": run.id, "project": run.project, "entity": run.entity or None, "mode": mode}
-        if record.exists() and not place.items() <= read_json(record).items():
-            place["mode"] = "partial"  # earlier epochs went elsewhere, so a live panel would lack them
-        write_json(record, place)
-        return run
-
     # A sweep waits for a dead server once, not for each trial.
     cause = _unreachable.get(wandb_client.host()) if settings.mode == "online" else settings._offline_cause
     if settings.mode == "online" and cause is None:
@@ -179,9 +242,32 @@ def _start(
         _warn_once(f"Nothing is logged to W&B ({wandb_client.reason(error)}).")
         return None
     if cause:
-        # The runs of a group lie side by side, and share one message.
-        folders = shlex.quote(str(directory.parent)) + "/*" if group else shlex.quote(str(directory))
-        _warn_once(f"W&B is offline ({cause}). To upload later: wandb sync {folders}/wandb/offline-run-*")
+        _warn_once(f"W&B is offline ({cause}). To upload later: {command}")
+    return run
+
+
+def _start(settings: Tracking, directory: Path, about: dict[str, Any], mode: str) -> Any:
+    """Continue the folder's W&B run, or begin one if it has none or that was deleted."""
+    directory.mkdir(parents=True, exist_ok=True)  # else W&B would write to a temporary folder
+    path = directory / RUN_RECORD
+    record = read_json(path) if path.exists() else {}
+    place: dict[str, Any] = {"mode": mode, "project": settings.project, "entity": settings.entity}
+    start = partial(
+        wandb_client.start_run, settings.timeout, settings.seconds_to_close, dir=directory, **place
+    )
+    is_there = mode == "online" and place.items() <= record.items()
+    kept: dict[str, Any] = {"name": None} if is_there else {}  # it may have been renamed in W&B
+    try:
+        run = start(id=record.get("id") or secrets.token_hex(6), **about | kept)
+    except Exception as error:
+        if not wandb_client.refuses_deleted_run(error):
+            raise
+        run = start(id=secrets.token_hex(6), **about)
+        log.warning("The run %s was deleted in W&B. Its new id is %s.", record["id"], run.id)
+    run.define_metric("train_*", step_metric="epoch")
+    run.define_metric("val_*", step_metric="epoch")
+    login = wandb_client.require_login() if settings.mode == "online" else record.get("login")
+    write_json(path, place | {"id": run.id, "entity": run.entity or None, "login": login})
     return run
 
 

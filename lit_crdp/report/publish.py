@@ -8,13 +8,13 @@ from typing import Any
 
 from PIL import Image
 
-from lit_crdp.errors import RunFailure, UserError
+from lit_crdp.errors import RunFailure
 from lit_crdp.report import wandb_client
 from lit_crdp.report.charts import render
 from lit_crdp.report.content import Chart, Report
 from lit_crdp.report.folders import Paths, distinct_names
 from lit_crdp.report.tables import numbered_slugs
-from lit_crdp.report.wandb_preferences import preferences
+from lit_crdp.report.wandb_preferences import require_online
 from lit_crdp.runs import fingerprint, read_json, write_json
 
 PUBLISHED = "published.json"
@@ -25,13 +25,7 @@ def publish(
     report: Report, paths: Paths, project: str | None = None, entity: str | None = None, timeout: float = 30
 ) -> str:
     """Create or update the W&B Report on these folders, and return its address. No share link is made."""
-    preferred = preferences()
-    if preferred.mode != "online":
-        raise UserError(f"Cannot publish: {preferred.why_off}.")
-    try:
-        wandb_client.require_login()
-    except UserError as error:
-        raise UserError(f"Cannot publish: {error}.") from None
+    preferred = require_online("publish")
     files = [folder / wandb_client.RUN_RECORD for folder in report.tracked]
     records = [read_json(path) for path in files if path.exists()]
     project = project or next((record["project"] for record in records), preferred.project)
@@ -58,7 +52,7 @@ def _log_figures(report: Report, timeout: float, **place: Any) -> tuple[list[str
     keys = [f"figures/{name}" for name in numbered_slugs(chart.title for chart in charts)]
     name = f"Figures: {report.title}"[:MOST_TITLE]
     with wandb_client.start_run(
-        timeout, "online", id=secrets.token_hex(6), job_type="report", name=name, **place
+        timeout, timeout, "online", id=secrets.token_hex(6), job_type="report", name=name, **place
     ) as run:
         images = [wandb.Image(Image.open(io.BytesIO(render(one, "png"))), caption=one.note) for one in charts]
         run.log(dict(zip(keys, images, strict=True)))

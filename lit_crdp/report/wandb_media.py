@@ -1,10 +1,12 @@
-"""A finished run's results in its W&B run."""
+"""A run's results in its W&B run."""
 
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import wandb
 
+import wandb
 from lit_crdp.report.content import Pictures, Plot, Table
 from lit_crdp.report.results import Results
 from lit_crdp.report.run import describe_run
@@ -16,22 +18,38 @@ _FIGURES = (
     "accuracy",
     "noise_free_accuracy",
     "single_draw_accuracy",
+    "certified_accuracy",
     "average_radius",
     "abstention_rate",
     "images",
     "norm",
     "bound",
 )
+_BOOKKEEPING = ("format_version", "table", "own_table")
 MOST_TABLE_ROWS = 10_000  # W&B cuts longer tables without a word
 
 
-def summary_values(summary: dict[str, Any]) -> dict[str, Any]:
-    """A run's summary under flat keys. W&B reads a dot in a key as nesting, so radii are written 0_5."""
-    values = {key: summary.get(key) for key in _FIGURES}
-    for radius, share in (summary.get("certified_accuracy") or {}).items():
-        values[flat_key(f"certified_accuracy_{radius}")] = share
-    values = {f"{summary['split']}/{key}": value for key, value in values.items() if value is not None}
-    return values | {key: summary[key] for key in ("status", "reason") if key in summary}
+def summary_values(folder: RunFolder) -> dict[str, Any]:
+    """The run's own figures under its split, and each evaluation's under the name of its folder."""
+    values: dict[str, Any] = {}
+    if folder.finished:
+        summary = folder.summary
+        values |= _flat(f"{summary['split']}/", {key: summary.get(key) for key in _FIGURES})
+        values |= {key: summary[key] for key in ("status", "reason") if key in summary}
+    for evaluation in folder.evaluations():
+        summary = {key: value for key, value in evaluation.summary.items() if key not in _BOOKKEEPING}
+        summary |= {"seed": evaluation.settings.get("seed"), "doubts": " ".join(summary.get("doubts", ()))}
+        values |= _flat(f"{evaluation.name}/", summary)
+    return values
+
+
+def _flat(prefix: str, values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Single values only: intervals and other lists are in the tables. A radius is written 0_5."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _flat(f"{prefix}{key}_", value)
+        elif value not in (None, "") and not isinstance(value, list):
+            yield flat_key(prefix + key), value
 
 
 def _table(table: Table) -> wandb.Table:
@@ -57,10 +75,8 @@ def _strip(pictures: Pictures) -> wandb.Image:
     return wandb.Image((255 * pixels.clip(0, 1)).round().astype(np.uint8), caption=caption)
 
 
-def log_run(run: wandb.Run, folder: RunFolder, upload_checkpoint: bool) -> None:
-    """Rows for single images stay in the run folder. Training curves were logged as they grew."""
-    if folder.finished:
-        run.summary.update(summary_values(folder.summary))
+def media_of(folder: RunFolder) -> dict[str, Any]:
+    """Rows for single images stay in the run folder. Training curves are logged by epoch."""
     report = describe_run(Results(folder))
     media = {
         "curves": [(plot.title, _curves(plot)) for plot in report.blocks(Plot) if not plot.logged],
@@ -69,13 +85,29 @@ def log_run(run: wandb.Run, folder: RunFolder, upload_checkpoint: bool) -> None:
         ],
         "images": [(pictures.title, _strip(pictures)) for pictures in report.blocks(Pictures)],
     }
-    run.log(
-        {
-            f"{kind}/{name}": value
-            for kind, items in media.items()
-            for name, (_, value) in zip(numbered_slugs(title for title, _ in items), items, strict=True)
-        }
-    )
-    if upload_checkpoint:
-        checkpoint = folder.best_checkpoint if folder.best_checkpoint.exists() else folder.last_checkpoint
-        run.log_artifact(checkpoint, name=f"model-{run.id}", type="model")
+    return {
+        f"{kind}/{name}": value
+        for kind, items in media.items()
+        for name, (_, value) in zip(numbered_slugs(title for title, _ in items), items, strict=True)
+    }
+
+
+def log_media(run: wandb.Run, media: dict[str, Any], checkpoint: Path | None) -> None:
+    """Online, this returns once W&B has the artifacts: they alone can be waited for before `finish`."""
+    files = {key: getattr(value, "table", value) for key, value in media.items()}  # a curve holds a table
+    artifacts = []
+    if not run.offline:
+        artifacts.append(wandb.Artifact(f"results-{run.id}", "results"))
+        for key, file in files.items():
+            artifacts[0].add(file, key)
+    if checkpoint:
+        artifacts.append(wandb.Artifact(f"model-{run.id}", "model"))
+        artifacts[-1].add_file(str(checkpoint.resolve()), skip_cache=True, policy="immutable")  # no copies
+    # Unbound, each table would become an artifact, which an offline log names by a path in the home folder.
+    for key, file in files.items():
+        file.bind_to_run(run, key, "summary")
+    for artifact in artifacts:
+        run.log_artifact(artifact)
+    run.log(media)
+    for artifact in [] if run.offline else artifacts:
+        artifact.wait()

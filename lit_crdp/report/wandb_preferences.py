@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from lit_crdp.errors import UserError
 from lit_crdp.report import wandb_client
 
 _NO = ("", "0", "false", "no", "off")
@@ -40,6 +41,18 @@ def preferences() -> Preferences:
     if mode != "disabled":  # dryrun, or a misspelling, is offline
         mode = "online" if mode in wandb_client.UPLOADING_MODES else "offline"
     return Preferences(mode, origin, values.get("project"), values.get("entity"))
+
+
+def require_online(action: str) -> Preferences:
+    """Refuse an upload that the user asked for, if W&B is switched off or has no login."""
+    preferred = preferences()
+    if preferred.mode != "online":
+        raise UserError(f"Cannot {action}: {preferred.why_off}.")
+    try:
+        wandb_client.require_login()
+    except UserError as error:
+        raise UserError(f"Cannot {action}: {error}.") from None
+    return preferred
 
 
 def _settings_files() -> list[Path]:

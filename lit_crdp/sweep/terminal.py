@@ -86,9 +86,7 @@ def print_results(folder: SweepFolder) -> None:
     ]
     tracked = (read_json(path) for path in folder.path.glob(f"trials/*/{RUN_RECORD}"))
     if any(run["mode"] == "offline" for run in tracked) and preferences().mode != "offline":
-        notes.append(
-            f"To upload to W&B: wandb sync {shlex.quote(str(folder.path))}/trials/*/wandb/offline-run-*"
-        )
+        notes.append(f"To upload to W&B: {shlex.join(['lit-crdp', 'sync', str(folder.path)])}")
     counts = ", ".join(f"{count:,} {state}" for state, count in trials.state.value_counts().items())
     print_table(
         f"Chosen from {len(trials):,} trials ({counts})",

@@ -4,13 +4,16 @@ import os
 from pathlib import Path
 
 import pytest
-import wandb
 from click.testing import CliRunner
 from wandb.cli.cli import cli
 
+import wandb
 from lit_crdp.cli import main
+from lit_crdp.experiment.sync import log_new_results
 from lit_crdp.experiment.tracking import Tracking, tracked
 from lit_crdp.report import wandb_client
+from lit_crdp.runs import RunFolder, write_json
+from tests.experiment.test_sync import set_wandb
 from tests.report.folders import make_run
 
 
@@ -62,6 +65,23 @@ def test_nothing_is_uploaded_once_wandb_is_switched_off(
     assert bool(list(run.path.glob("wandb/offline-run-*"))) == (mode == "offline")
     assert main(["report", run.path, "--publish"]) == 2
     assert f"Cannot publish: W&B is set to {mode} by " in capsys.readouterr().err
+    assert main(["sync", run.path]) == 2
+    assert f"Cannot sync: W&B is set to {mode} by " in capsys.readouterr().err
+    assert not wandb_server.received
+
+
+@pytest.mark.parametrize("switch", ["offline", "disabled", "config offline", "config disabled"])
+def test_later_results_obey_the_switches(wandb_server, tiny_run, switch):
+    folder, (*in_config, mode) = RunFolder(tiny_run), switch.split()
+    record = {"id": "a", "project": "p", "entity": None, "mode": "online"}
+    write_json(tiny_run / "wandb.json", record | {"login": wandb_client.require_login()})
+    set_wandb(folder, mode=mode if in_config else "online")
+    if not in_config:
+        wandb_command(mode)
+    log_new_results(folder)
+    assert bool(list(tiny_run.glob("wandb/offline-run-*"))) == (mode == "offline")
+    if mode == "disabled":
+        main(["sync", tiny_run])
     assert not wandb_server.received
 
 
@@ -72,25 +92,6 @@ def test_wandb_can_be_switched_on_again_in_the_same_process(wandb_server, tmp_pa
     with tracked(Tracking(), tmp_path / "on", {}):
         pass
     assert [run["displayName"] for run in wandb_server.runs.values()] == ["on"]
-
-
-def test_the_workers_of_a_sweep_upload_nothing(wandb_server, tmp_path, monkeypatch):
-    wandb_command("offline")
-    (tmp_path / "sweep.yaml").write_text("""
-        base: mnist-quick
-        settings:
-          model.network: MLP
-          data.train_images: 320
-          model.optimizer.learning_rate: 0.01
-          trainer: {max_epochs: 1, accelerator: cpu}
-          certification: {images: 20, samples: 100, validation_images: 20, radii: [0.1]}
-          wandb.mode: online
-        parameters: {model.noise.scale: [0.25]}
-        objectives: [accuracy]
-        sampler: grid
-    """)
-    assert main(["sweep", "--config", "sweep.yaml", "--sweep_dir", "sweep", "--workers", 1]) == 0
-    assert list(tmp_path.glob("sweep/trials/0/wandb/offline-run-*")) and not wandb_server.received
 
 
 def test_project_and_entity_come_from_wandbs_own_settings(wandb_server, tmp_path, monkeypatch):

@@ -6,8 +6,8 @@ import socket
 import sys
 
 import pytest
-import wandb
 
+import wandb
 from lit_crdp.errors import UserError
 from lit_crdp.experiment.tracking import Tracking, tracked
 from lit_crdp.runs import RunFolder
@@ -22,11 +22,13 @@ def test_fit_logs_curves_tables_images_and_the_checkpoint(wandb_server, tmp_path
     assert run["summary"]["test/certified_accuracy_0_5"] == summary["certified_accuracy"]["0.5"]
     assert {key.split("/")[0] for key in run["history"][-1]} >= {"curves", "tables", "images"}
     assert json.loads(run["config"])["model"]["value"]["init_args"]["noise"]["scale"] == 0.5
-    assert (run["displayName"], run["exit_code"], wandb_server.artifacts.count("model")) == ("run", 0, 1)
-    tables = [json.loads(path.read_text()) for path in tmp_path.glob("run/wandb/run-*/files/**/*.table.json")]
-    assert [summary["accuracy"]] == [
-        row[1] for one in tables for row in one["data"] if row[0] == "Clean accuracy"
-    ]
+    assert (run["displayName"], run["exit_code"]) == ("run", 0)
+    checkpoint = RunFolder(tmp_path / "run").best_checkpoint.read_bytes()
+    assert wandb_server.committed("model") == [{"best.ckpt": checkpoint}]
+    (results,) = wandb_server.committed("results")
+    assert run["summary"]["tables/results"]["artifact_path"].endswith("/tables/results.table.json")
+    for table in (wandb_server.file(run, "tables/results"), results["tables/results.table.json"]):
+        assert json.loads(table)["data"][0][:2] == ["Clean accuracy", summary["accuracy"]]
 
 
 def test_without_a_login_the_run_is_offline_in_its_folder(wandb_server, tiny_run, monkeypatch, caplog):
@@ -34,7 +36,7 @@ def test_without_a_login_the_run_is_offline_in_its_folder(wandb_server, tiny_run
     with tracked(Tracking(), tiny_run, {}) as tracker:
         tracker.log_results(RunFolder(tiny_run))
     assert list(tiny_run.glob("wandb/offline-run-*/files/media/images/**/*.png"))
-    assert f"wandb sync {tiny_run}/wandb/offline-run-*" in caplog.text and "missed" not in caplog.text
+    assert f"lit-crdp sync {tiny_run}" in caplog.text and "missed" not in caplog.text
     assert not wandb_server.received and "WANDB_MODE" not in os.environ
 
 

@@ -56,9 +56,8 @@ def checked_panels(server):
 
 def test_a_report_names_only_logged_keys_and_is_updated_in_place(wandb_server, tmp_path):
     run = make_run(tmp_path / ("long" * 40), HOSTILE[:2], epochs=2)
-    with tracked(Tracking(project="study"), run.path, run.config) as tracker:
-        for row in run.metrics.to_dict("records"):
-            tracker.log_epoch(row)
+    with tracked(Tracking(project="study"), run.path, run.config):
+        pass  # it logs the epochs that W&B lacks
     assert main(["report", run.path]) == 0
     assert not wandb_server.reports
     for _ in range(2):
