@@ -10,11 +10,11 @@ from lit_crdp.classifiers import Mixture, is_randomized
 from lit_crdp.classifiers.base import shares_draws
 from lit_crdp.voting import as_logits
 
-Runner = Callable[[nn.Module, Tensor], Tensor]
+Runner = Callable[[nn.Module, Tensor], Tensor]  # gives the module a copy, which it may change in place
 
 
 def plainly(module: nn.Module, inputs: Tensor) -> Tensor:
-    return module(inputs)
+    return module(inputs.clone())
 
 
 def mixture_outermost(model: nn.Module) -> nn.Module:
@@ -66,11 +66,10 @@ class Draws:
         return as_logits(outputs) if self.probabilities else outputs
 
     def _repeated(self, member: nn.Module, points: Tensor, run: Runner) -> Tensor:
-        """The member gets a copy of the points, which it may change in place."""
         if self.repeats == 1:
-            return run(member, points.clone()).unsqueeze(0)
+            return run(member, points).unsqueeze(0)
         if shares_draws(member):
-            return torch.stack([run(member, points.clone()) for _ in range(self.repeats)])
+            return torch.stack([run(member, points) for _ in range(self.repeats)])
         return run(member, points.repeat(self.repeats, *[1] * (points.ndim - 1))).unflatten(
             0, (self.repeats, -1)
         )

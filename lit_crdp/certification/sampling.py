@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from lit_crdp.certification.settings import Certification
 from lit_crdp.classifiers import Classifier
 from lit_crdp.classifiers.counting import MonteCarlo
-from lit_crdp.execution import FastModel, batch_rows
+from lit_crdp.execution import FastModel
+from lit_crdp.execution.batches import rows_for
+from lit_crdp.execution.survey import Survey
 from lit_crdp.voting import as_logits
 
 Prepared = tuple[Tensor, ...]
@@ -37,10 +39,11 @@ class Sampler:
         self, classifier: Classifier, example: Tensor, settings: Certification, passes: float
     ) -> None:
         prepared, draw = classifier.prepare(example), _Draw(classifier, settings.scores == "soft")
-        self.classes = classifier.draw(*(part[:1] for part in prepared)).shape[1]
+        survey = Survey(classifier.draw, *(part[:1] for part in prepared))
+        self.classes, self.natural_batch = survey.outputs.shape[1], rows_for(survey, prepared[0])
+        weights = sum(weight.numel() for weight in classifier.parameters())
         fast = FastModel(draw, *prepared, precision=settings.precision, gradients=False)
-        self.natural_batch = batch_rows(fast, *prepared)
-        rows = settings.batch_size or self.natural_batch
+        rows = settings.batch_size or rows_for(survey, prepared[0], weights, fast.precision)
         self.precision, self._loop = fast.precision, MonteCarlo(fast, settings.vote, rows)
         if example.is_cuda and passes >= _BATCHES_THAT_REPAY_COMPILING * rows:
             first = torch.zeros(rows, dtype=torch.long, device=example.device)

@@ -15,9 +15,9 @@ _DEVIATIONS = 3
 
 
 def selection_sizes(samples: int) -> list[int]:
-    """The totals at which selection may end."""
+    """The totals at which selection may end. Beyond its first draws, it takes no more than `samples`."""
     sizes = [_FIRST_SELECTION]
-    while sizes[-1] < min(MOST_DRAWS_FOR_A_VOTE, samples):
+    while 2 * sizes[-1] <= min(MOST_DRAWS_FOR_A_VOTE, samples):
         sizes.append(2 * sizes[-1])
     return sizes
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_crdp.classifiers.base import check_finite
 from lit_crdp.classifiers.probes import checked_logits
 from lit_crdp.errors import NotCertifiable
-from lit_crdp.execution import fixed_randomness, random_state, seeded
+from lit_crdp.execution import FastModel, fixed_randomness, random_state, seeded
 from lit_crdp.threat import Box
 from lit_crdp.voting import as_logits
 
@@ -56,9 +56,12 @@ def check_independent_rows(network: Network, noisy: Tensor, box: Box) -> None:
     if _ASSUMED.get():
         return
     large = noisy[0].numel() > _LARGE_INPUT
-    probe = _Probe(network, calls=48 if large else 128)
     with _fixed_draws(noisy.device):
         untouched = random_state(noisy.device)
+        if large and noisy.is_cpu and isinstance(network, nn.Module):
+            # Frozen layers take half the time. The network's own code still runs, and at full precision.
+            network = FastModel(network, noisy, precision="float32", gradients=False)
+    probe = _Probe(network, calls=48 if large else 128)
     first, again = probe.repeatable(noisy), probe.repeatable(noisy)
     check_finite(first.logits.isfinite().all())
     repeats = not _differs(first.logits, again.logits, _ROUNDING).any()

@@ -18,7 +18,8 @@ from lit_crdp.execution.fingerprint import fingerprint
 from lit_crdp.execution.frozen import Forwards, FrozenConvolution, FrozenLayer, frozen_layers
 from lit_crdp.execution.fusion import fusions
 from lit_crdp.execution.graphs import Outputs, Replayer, is_capturing
-from lit_crdp.execution.layout import ChannelsLast
+from lit_crdp.execution.layout import ChannelsLast, attentions
+from lit_crdp.execution.pooling import poolings
 from lit_crdp.execution.rounding import agrees
 from lit_crdp.execution.state import evaluating, random_bookmark, redirected, seeded
 from lit_crdp.execution.survey import Survey
@@ -98,9 +99,9 @@ class Tunings(WeakKeyDictionary[nn.Module, tuple[Hashable, _Tuning]]):
 class FastModel:
     """A model as it is now, as a fast function from inputs to logits. Use it in evaluation mode.
 
-    Gradients reach the inputs. With `precision="auto"`, reduced precision is used where the hardware has it
-    and the logits of `example` agree with float32. A module keeps submodules in float32 by listing them
-    in its attribute `float32_parts`.
+    Gradients reach the inputs, which stay unchanged. With `precision="auto"`, reduced precision is used where
+    the hardware has it and the logits of `example` agree with float32. A module keeps submodules in float32
+    by listing them in its attribute `float32_parts`.
     """
 
     def __init__(
@@ -149,18 +150,20 @@ class FastModel:
 
     def _run(self, part: nn.Module, inputs: Sequence[Tensor], call: Callable[..., Tensor]) -> Tensor:
         """The probe saw one path through the network. If the tuning fails on another, run without it."""
-        tuning = self._tuning
-        if tuning.is_plain or is_capturing(inputs[0].device):
-            return tuning.run(part, *inputs, call=call)
-        rewind = random_bookmark(inputs[0].device)
-        try:  # on copies, since a network may change its inputs in place
-            return tuning.run(part, *(value.clone() for value in inputs), call=call)
+        tuning, device = self._tuning, inputs[0].device
+        copies = [value.clone() for value in inputs]  # a network may change its inputs in place
+        if tuning.is_plain or is_capturing(device):
+            return tuning.run(part, *copies, call=call)
+        # Fresh draws would count the path that failed too seldom. A gradient's draws are not counted.
+        rewind = (lambda: None) if torch.is_grad_enabled() else random_bookmark(device)
+        try:
+            return tuning.run(part, *copies, call=call)
         except Exception as error:
             # A pass that stopped before it put its weights back has left another network.
             if isinstance(error, torch.OutOfMemoryError) or not self._watch.unchanged():
                 raise
-        rewind()  # fresh draws would count the path that failed too seldom
-        logits = _Tuning(tuning.precision).run(part, *inputs)
+        rewind()
+        logits = _Tuning(tuning.precision).run(part, *(value.clone() for value in inputs))
         tuning.make_plain()
         self._compiled.clear()
         return logits
@@ -218,11 +221,13 @@ def _tunings(model: nn.Module, survey: Survey, precision: str, device: torch.dev
 
     if device.type == "cuda" and dtype != torch.float32 and (fused := fusions(model, kept)):
         yield _Tuning(precision, fused, channels_last=True)
+    others = attentions(model) if device.type == "cpu" and dtype != torch.float32 else {}
     if survey.saw_convolutions:
         frozen = frozen_layers(model, survey, dtype, torch.channels_last, kept)
+        pools = poolings(model, kept) if device.type == "cpu" else {}
         # A frozen convolution's outputs hand their layout on to the other convolutions.
         spreads = any(isinstance(forward, FrozenConvolution) for forward in frozen.values())
-        yield _Tuning(precision, frozen, channels_last=not spreads)
-    if frozen := frozen_layers(model, survey, dtype, torch.contiguous_format, kept):
-        yield _Tuning(precision, frozen)
+        yield _Tuning(precision, frozen | pools | others, channels_last=not spreads)
+    if forwards := frozen_layers(model, survey, dtype, torch.contiguous_format, kept) | others:
+        yield _Tuning(precision, forwards)
     yield _Tuning(precision)

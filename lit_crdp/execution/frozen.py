@@ -3,6 +3,7 @@
 Each call compares the layer's weights with those that were frozen. A GPU would have to wait for that answer.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -21,7 +22,8 @@ from lit_crdp.execution.survey import Survey
 from lit_crdp.execution.watch import Watch
 
 Forwards = dict[nn.Module, Callable[..., Any]]
-_FEWEST_PACKED_WEIGHTS = 2**15  # of a linear layer, below which a call of oneDNN costs more than it saves
+# Of a linear layer, below which packing costs more than it saves. In bfloat16, torch calls oneDNN anyway.
+_FEWEST_PACKED_WEIGHTS = {torch.float32: 2**15, torch.bfloat16: 2**19}
 
 
 class FrozenLayer(ABC):
@@ -74,11 +76,11 @@ class FrozenLinear(FrozenLayer):
         self._packed = PackedLinear(self.weight, self.bias)
 
     def _usual(self, inputs: Tensor) -> Tensor:
-        return nn.functional.linear(inputs, self.weight, self.bias)
+        # For other inputs, torch would copy a weight that needs no gradient once for each row.
+        return nn.functional.linear(inputs.contiguous(), self.weight, self.bias)
 
     def _on_cpu_kernels(self, inputs: Tensor) -> Tensor:
-        # In reduced precision, torch calls oneDNN by itself.
-        if self.weight.dtype != torch.float32 or self.weight.numel() < _FEWEST_PACKED_WEIGHTS:
+        if self.weight.numel() < _FEWEST_PACKED_WEIGHTS.get(self._dtype, math.inf):
             return self._usual(inputs)
         if inputs.ndim == 2:
             return self._packed(inputs)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
 from lit_crdp.execution.frozen import Forwards, is_unaltered
+from lit_crdp.execution.pooling import halves
 
 _MOST_CHANNELS = 4
 _ALIGNMENT = 8  # matrix units read rows of this many values
@@ -49,7 +50,7 @@ def fusions(model: nn.Module, left_alone: Collection[nn.Module]) -> Forwards:
                     type(first) is nn.Conv2d
                     and first not in left_alone
                     and _is_thin(first)
-                    and _halves(second)
+                    and halves(second)
                     and all(map(is_unaltered, (first, second)))
                 ):
                     found |= {first: PooledConvolution(first), second: nn.Identity()}
@@ -59,7 +60,3 @@ def fusions(model: nn.Module, left_alone: Collection[nn.Module]) -> Forwards:
 def _is_thin(layer: nn.Conv2d) -> bool:
     plain = (layer.stride, layer.dilation, layer.groups, layer.padding_mode) == ((1, 1), (1, 1), 1, "zeros")
     return plain and layer.in_channels <= _MOST_CHANNELS and not isinstance(layer.padding, str)
-
-
-def _halves(layer: nn.Module) -> bool:
-    return repr(layer) == repr(nn.MaxPool2d(2))

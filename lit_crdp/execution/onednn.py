@@ -10,11 +10,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad, pixel_shuffle
 from torch.nn.grad import conv2d_input
 
 from lit_crdp.execution.fourier import Pair
 
 _NO_ACTIVATION: tuple[str, list[float], str] = "none", [], ""
+_BLOCK = 4
 
 
 def has_onednn() -> bool:
@@ -81,6 +83,8 @@ class PackedConvolution(Packed):
 
     def backward(self, gradient: Tensor, input_shape: torch.Size) -> Tensor:
         if self.is_plain and min(self._margins) >= 0:
+            if input_shape[1] == 1 and input_shape[2] % _BLOCK == input_shape[3] % _BLOCK == 0:
+                return pixel_shuffle(self._transposed_in_blocks(gradient), _BLOCK)
             return self._transposed(gradient)
         padding, stride, dilation, groups = self._geometry
         return conv2d_input(input_shape, self.weight, gradient, stride, padding, dilation, groups)
@@ -88,6 +92,13 @@ class PackedConvolution(Packed):
     @cached_property
     def _transposed(self) -> Packed:
         return PackedConvolution(self.weight.flip(2, 3).transpose(0, 1), None, self._margins)
+
+    @cached_property
+    def _transposed_in_blocks(self) -> Packed:
+        """One channel for each pixel of a block, since a lone channel leaves the vector units idle."""
+        margins = [(before, _BLOCK - 1 - before) for before in range(_BLOCK)]
+        shifted = [pad(self._transposed.weight, beside + above) for above in margins for beside in margins]
+        return PackedConvolution(torch.cat(shifted), None, self._margins, (_BLOCK, _BLOCK))
 
 
 class _WithGradient(torch.autograd.Function):

@@ -130,7 +130,7 @@ def test_the_sampling_loop_does_what_was_computed():
 
 def test_the_passes_are_known_beforehand():
     fixed, early = passes_per_image(rule_of(500)), passes_per_image(rule_of(500, radii=[0.5]))
-    assert (fixed.most, early.most) == (1 + 768 + 500, 1 + 500)
+    assert (fixed.most, early.most) == (1 + 384 + 500, 1 + 500)
     assert 20 < early.expected < passes_per_image(rule_of(500, radii=[0.5]), labelled=False).expected < 500
     assert 513 < fixed.expected < 700
 

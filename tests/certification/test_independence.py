@@ -122,6 +122,33 @@ def test_a_light_member_is_tested_too(kind):
     assert len(certified(kind([Network(), Network(dropout)], [0.5, 0.5]))) == 3
 
 
+def large(*layers):
+    """For inputs on which the tests run with frozen layers."""
+    last = nn.ReLU(), nn.Flatten(), nn.Linear(8 * 20 * 20, 8)
+    return Noisy(nn.Sequential(nn.Conv2d(3, 8, 4, 4), *layers, *last), NOISE)
+
+
+class Change(nn.Module):
+    def __init__(self, change):
+        super().__init__()
+        self.forward = change
+
+
+@pytest.mark.parametrize("name", ["centred and noisy", "a faint mean", "the last row", "the batch's size"])
+def test_frozen_layers_hide_no_dependence(name):
+    with pytest.raises(NotCertifiable, match=DEPENDS):
+        certify(
+            large(nn.BatchNorm2d(8), Change(DEPENDENT[name])), torch.rand(1, 3, 80, 80), samples=20, seed=0
+        )
+
+
+def test_a_batch_norm_on_large_inputs_passes_only_with_running_statistics():
+    images = torch.rand(1, 3, 80, 80)
+    assert len(certify(large(nn.BatchNorm2d(8)), images, samples=20, seed=0)) == 1
+    with pytest.raises(NotCertifiable, match=DEPENDS):
+        certify(large(nn.BatchNorm2d(8, track_running_stats=False)), images, samples=20, seed=0)
+
+
 def test_a_network_may_not_seed_the_generator_of_the_noise():
     def keyed_shuffle(images):
         torch.manual_seed(7)

@@ -8,7 +8,9 @@ from torch.nn.utils import prune
 
 from lit_crdp import PGD, Committee, Noise, Noisy, certify
 from lit_crdp.execution import FastModel, Tunings, batch_rows, evaluating, seeded
+from lit_crdp.execution.batches import rows_for
 from lit_crdp.execution.rounding import agrees
+from lit_crdp.execution.survey import Survey
 from lit_crdp.networks import CoherentCNN
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -128,6 +130,13 @@ def test_wider_networks_get_smaller_batches():
     images = torch.rand(2, 1, 28, 28)
     assert batch_rows(CoherentCNN(), images) == 64
     assert batch_rows(nn.Conv2d(1, 128, 1), images) == 16
+
+
+def test_a_network_whose_weights_overflow_the_cache_gets_larger_batches():
+    images = torch.rand(2, 1, 28, 28)
+    survey = Survey(CoherentCNN(), images)
+    assert [rows_for(survey, images, weights) for weights in (10**5, 2 * 10**6, 10**9)] == [64, 128, 256]
+    assert rows_for(survey, images, 10**9, "bfloat16") == 512
 
 
 def test_hidden_layers_are_taken_to_be_wide():

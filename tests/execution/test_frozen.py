@@ -124,6 +124,45 @@ def test_values_and_gradients_are_the_networks_own_and_it_is_left_unchanged(name
     assert not any("forward" in vars(module) for module in model.modules())
 
 
+@pytest.mark.parametrize("keys", [lambda tokens: tokens, lambda tokens: tokens[:, :2]])
+def test_attention_keeps_its_values_in_bfloat16(keys):
+    def attending(net, images):
+        tokens = images.flatten(2)
+        return net.attention(tokens, key := keys(tokens), value=key)[0].view_as(images)
+
+    model, images = Network(attending), torch.randn(3, 4, 8, 8)
+    model.attention = nn.MultiheadAttention(64, 2, batch_first=True).eval()
+    fast = FastModel(model, images, precision="bfloat16")
+    assert model.attention in fast._tuning.forwards
+    torch.testing.assert_close(fast(images), model(images), atol=3e-3, rtol=0)
+
+
+@pytest.mark.parametrize("size", [(8, 12), (8, 10)])
+@pytest.mark.parametrize(("kernel", "padding"), [(5, 2), (5, 0), ((3, 2), (0, 1))])
+def test_the_gradient_of_a_grey_image_is_the_networks_own(kernel, padding, size):
+    model, images = Network(conv=nn.Conv2d(1, 4, kernel, padding=padding)), torch.rand(3, 1, *size)
+    assert_same(FastModel(model, images, precision="float32"), model, images)
+
+
+@pytest.mark.parametrize("size", [(8, 8), (7, 9)])
+@pytest.mark.parametrize(
+    ("pool", "is_replaced"),
+    [
+        (nn.MaxPool2d(2), True),
+        (nn.MaxPool2d((2, 2), 2), True),
+        (nn.MaxPool2d(2, 1), False),
+        (nn.MaxPool2d(2, padding=1), False),
+        (nn.MaxPool2d(2, dilation=2), False),
+        (nn.MaxPool2d(2, ceil_mode=True), False),
+    ],
+)
+def test_pooling_gives_torchs_values(pool, is_replaced, size):
+    model, images = Network(conv=nn.Sequential(nn.Conv2d(4, 4, 1), pool)), torch.rand(3, 4, *size)
+    fast = FastModel(model, images, precision="float32")
+    assert (pool in fast._tuning.forwards) == is_replaced
+    assert_same(fast, model, images)
+
+
 @pytest.mark.skipif(not has_onednn(), reason="needs an x86 processor")
 @torch.no_grad()
 def test_a_large_shift_of_a_batch_norm_is_not_rounded_to_bfloat16():
@@ -301,7 +340,7 @@ def test_a_repeated_call_keeps_its_draws_and_its_precision(precision, tolerance)
     model, fast, bright = probed_on_the_usual_path(drawing, precision)
     logits = []
     for run in (fast, model):
-        with fixed_randomness(0):
+        with fixed_randomness(0), torch.no_grad():
             logits.append(run(bright))
     torch.testing.assert_close(*logits, atol=tolerance, rtol=tolerance)
     assert fast._tuning.is_plain and logits[0].equal(logits[0].bfloat16().float()) == (precision != "float32")
