@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import torch
 
@@ -106,7 +106,7 @@ def passes_row(machine, name, model, images, samples, peers):
     if not machine.rehearsal:
         certify(model, images[:2], samples=1000)
     works = [partial(certify, model, images, samples=samples), *(peer.work for peer in peers.values())]
-    timing, *others = in_turns(works, device, rounds=machine.size(5, 3, tiny=1))
+    timing, *others = in_turns(works, device, rounds=machine.size(3, 3, tiny=1))
     rates = {
         name: peer.passes / other.seconds for (name, peer), other in zip(peers.items(), others, strict=True)
     }
@@ -155,18 +155,19 @@ def other_network(key, machine):
 
 
 def own_kernel(machine):
-    """The device's hand-written kernel, beside the same job without it. Only AVX2 and GPUs have one."""
+    """The device's hand-written kernels, beside the same job without them."""
     model, images, _ = trained(machine)
     count, samples = machine.size((1, 10_000), (200, 100_000), tiny=(1, 2))
     work = partial(certify, model, images[:count], samples=samples)
 
     def without():
-        with patch.object(fast, "fusions", return_value={}), patch.object(frozen, "is_avx2", bool):
+        none = Mock(return_value={})
+        with patch.multiple(fast, fusions=none, poolings=none), patch.object(frozen, "is_avx2", bool):
             work()
 
     ours, other = in_turns([work, without], machine.device, rounds=machine.size(3, 3, tiny=1))
     cells = f"{ours.seconds:.2f} s", f"without {other.seconds:.2f} s"
-    yield Row("CoherentCNN's passes with the hand-written kernel", *cells, other.seconds / ours.seconds)
+    yield Row("CoherentCNN's passes with the hand-written kernels", *cells, other.seconds / ours.seconds)
 
 
 def to_accuracy_row(machine, radii, samples, with_loss):

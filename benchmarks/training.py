@@ -38,7 +38,7 @@ def pgd(machine):
             partial(PGD("linf", RADIUS, STEPS, STEP_SIZE), network, *batch),
             partial(peer_attack(network), *batch),
         )
-        in_turns(works, device, rounds=machine.size(3, 3, tiny=1))  # warming up, with the capture of a graph
+        in_turns(works, device, rounds=machine.size(1, 3, tiny=1))  # warming up, with the capture of a graph
         ours, peer = in_turns(works, device, rounds=machine.size(9, 9, tiny=1))
         rate = 2 * STEPS * size * flops_of_a_pass(network, batch[0]) / ours.seconds
         yield Row(

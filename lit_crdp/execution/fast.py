@@ -18,7 +18,7 @@ from lit_crdp.execution.fingerprint import fingerprint
 from lit_crdp.execution.frozen import Forwards, FrozenConvolution, FrozenLayer, frozen_layers
 from lit_crdp.execution.fusion import fusions
 from lit_crdp.execution.graphs import Outputs, Replayer, is_capturing
-from lit_crdp.execution.layout import ChannelsLast, attentions
+from lit_crdp.execution.layout import ChannelsLast, with_dense_tokens
 from lit_crdp.execution.pooling import poolings
 from lit_crdp.execution.rounding import agrees
 from lit_crdp.execution.state import evaluating, random_bookmark, redirected, seeded
@@ -221,13 +221,13 @@ def _tunings(model: nn.Module, survey: Survey, precision: str, device: torch.dev
 
     if device.type == "cuda" and dtype != torch.float32 and (fused := fusions(model, kept)):
         yield _Tuning(precision, fused, channels_last=True)
-    others = attentions(model) if device.type == "cpu" and dtype != torch.float32 else {}
+    dense = with_dense_tokens(model) if device.type == "cpu" and dtype != torch.float32 else {}
     if survey.saw_convolutions:
         frozen = frozen_layers(model, survey, dtype, torch.channels_last, kept)
         pools = poolings(model, kept) if device.type == "cpu" else {}
         # A frozen convolution's outputs hand their layout on to the other convolutions.
         spreads = any(isinstance(forward, FrozenConvolution) for forward in frozen.values())
-        yield _Tuning(precision, frozen | pools | others, channels_last=not spreads)
-    if forwards := frozen_layers(model, survey, dtype, torch.contiguous_format, kept) | others:
+        yield _Tuning(precision, dense | frozen | pools, channels_last=not spreads)
+    if forwards := dense | frozen_layers(model, survey, dtype, torch.contiguous_format, kept):
         yield _Tuning(precision, forwards)
     yield _Tuning(precision)

@@ -22,7 +22,7 @@ from lit_crdp.execution.survey import Survey
 from lit_crdp.execution.watch import Watch
 
 Forwards = dict[nn.Module, Callable[..., Any]]
-# Of a linear layer, below which packing costs more than it saves. In bfloat16, torch calls oneDNN anyway.
+# Of a linear layer, below which freezing costs more than it saves. In bfloat16, torch calls oneDNN anyway.
 _FEWEST_PACKED_WEIGHTS = {torch.float32: 2**15, torch.bfloat16: 2**19}
 
 
@@ -76,12 +76,9 @@ class FrozenLinear(FrozenLayer):
         self._packed = PackedLinear(self.weight, self.bias)
 
     def _usual(self, inputs: Tensor) -> Tensor:
-        # For other inputs, torch would copy a weight that needs no gradient once for each row.
-        return nn.functional.linear(inputs.contiguous(), self.weight, self.bias)
+        return nn.functional.linear(inputs, self.weight, self.bias)
 
     def _on_cpu_kernels(self, inputs: Tensor) -> Tensor:
-        if self.weight.numel() < _FEWEST_PACKED_WEIGHTS.get(self._dtype, math.inf):
-            return self._usual(inputs)
         if inputs.ndim == 2:
             return self._packed(inputs)
         # The kernel would reshape too, but autograd forbids changing such a view of its result in place.
@@ -195,7 +192,8 @@ def frozen_layers(
         if not plain or not all(one.is_cpu and survey.serves_layers(one) for one in layer.parameters()):
             continue
         if isinstance(layer, nn.Linear):
-            forwards[layer] = FrozenLinear(layer, dtype, torch.contiguous_format)
+            if has_onednn() and layer.weight.numel() >= _FEWEST_PACKED_WEIGHTS.get(dtype, math.inf):
+                forwards[layer] = FrozenLinear(layer, dtype, torch.contiguous_format)
         elif isinstance(layer, nn.Conv2d) and _pads_with_zeros(layer):
             keeps_the_shift = dtype != torch.bfloat16 or _has_kernels(layer, layout)
             if keeps_the_shift and (norm := norms.get(survey.norm_after(layer.weight))):

@@ -22,16 +22,28 @@ class ChannelsLast(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def attentions(model: nn.Module) -> Forwards:
-    """torch puts the tokens first by a view, and under autocast then copies the weights for each token."""
-    layers = (module for module in model.modules() if type(module) is nn.MultiheadAttention)
-    return {layer: partial(_attend, layer) for layer in layers if layer.batch_first and is_unaltered(layer)}
+def with_dense_tokens(model: nn.Module) -> Forwards:
+    """A `forward` for linear and attention layers under autocast on a CPU.
+
+    There, torch copies a rounded weight once for each row of tokens that are not contiguous.
+    """
+    forwards: Forwards = {}
+    for layer in model.modules():
+        if type(layer) is nn.Linear and is_unaltered(layer):
+            forwards[layer] = partial(_map, layer)
+        elif type(layer) is nn.MultiheadAttention and layer.batch_first and is_unaltered(layer):
+            forwards[layer] = partial(_attend, layer)
+    return forwards
+
+
+def _map(layer: nn.Linear, input: Tensor) -> Tensor:
+    return nn.Linear.forward(layer, input.contiguous())
 
 
 def _attend(
     layer: nn.MultiheadAttention, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any
 ) -> Any:
-    # One copy for each tensor, since torch knows self-attention by their identity.
+    # torch puts the tokens first, and knows self-attention by the identity of its inputs.
     moved = {
         one: one.transpose(0, 1).contiguous().transpose(0, 1) for one in dict.fromkeys([query, key, value])
     }
