@@ -18,7 +18,7 @@ from tests.report.folders import make_run, make_sweep
 from tests.report.wandb_server import Server
 
 MOST_SECONDS, MOST_MEGABYTES, MOST_WAIT = 10, 10, 30
-SLOW_LINK = 30_000  # bytes a second
+SLOW_LINK = 10_000  # bytes a second
 
 
 def seconds_of(arguments):

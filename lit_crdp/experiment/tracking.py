@@ -15,12 +15,13 @@ from lit_crdp.errors import UserError, check_choice, check_number
 from lit_crdp.report import wandb_client
 from lit_crdp.report.wandb_client import RUN_RECORD
 from lit_crdp.report.wandb_preferences import Preferences, preferences
+from lit_crdp.report.wandb_waiting import while_uploading, within
 from lit_crdp.runs import RunFolder, fingerprint, read_json, write_json
 
 log = logging.getLogger(__name__)
 MODES = ("auto", "online", "offline", "disabled")  # each overrules those before it
 TRIAL_LOG = "logged.json"  # all that a trial logged: its folder has no config, metrics or summary
-_MOST_SECONDS_TO_CLOSE = 8.0  # a process that SLURM stops has 30 in all
+_MOST_SECONDS_TO_CLOSE = 10.0  # a process that SLURM stops has 30 in all
 _PROJECT_RULE = "1 to 128 characters, and none of / \\ # ? % :"
 _unreachable: dict[str, str] = {}
 
@@ -70,7 +71,8 @@ class Tracking:
 
     @property
     def seconds_to_close(self) -> float:
-        return min(self.timeout, _MOST_SECONDS_TO_CLOSE)
+        """A little more than for one answer, since closing a run takes four requests in a row."""
+        return min(1.25 * self.timeout, _MOST_SECONDS_TO_CLOSE)
 
     def _mode_under(self, preferred: Preferences) -> str:
         mode = max(self.mode, preferred.mode, key=MODES.index)
@@ -116,7 +118,7 @@ class Tracker:
                     self._run.log(dict(row))
 
         if self._run is not None and not self._run.offline:
-            self._attempt(log_missing, wandb_client.while_uploading)
+            self._attempt(log_missing, uploads=True)
 
     def log_summary(self, values: Mapping[str, Any]) -> None:
         self.summary |= values
@@ -135,23 +137,23 @@ class Tracker:
             saved = filter(Path.exists, (folder.best_checkpoint, folder.last_checkpoint))
             checkpoint = next(saved, None) if self._settings.upload_checkpoint else None
             upload = partial(log_media, self._run, media_of(folder), checkpoint)
-            self._attempt(upload, wandb_client.while_uploading)
+            self._attempt(upload, uploads=True)
             self.has_results = True
 
     def finish(self, failed: bool) -> None:
         """It waits for no slow upload: `log_results` has done that, unless it was interrupted."""
         self._attempt(lambda: self._run.finish(exit_code=int(failed)))
 
-    def _attempt(self, call: Callable[[], None], wait: Callable[..., None] | None = None) -> None:
+    def _attempt(self, call: Callable[[], None], uploads: bool = False) -> None:
         if self._run is None:
             return
         with self.noting_errors():
             if self._run.offline:
                 call()
-            elif wait:
-                wait(self._settings.timeout, call)
+            elif uploads:
+                while_uploading(self._settings.timeout, call, wandb_client.ping)
             else:
-                wandb_client.within(self._settings.seconds_to_close + 1, call)
+                within(self._settings.seconds_to_close + 1, call)
 
     @contextmanager
     def noting_errors(self) -> Iterator[None]:

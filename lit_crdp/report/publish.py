@@ -15,6 +15,7 @@ from lit_crdp.report.content import Chart, Report
 from lit_crdp.report.folders import Paths, distinct_names
 from lit_crdp.report.tables import numbered_slugs
 from lit_crdp.report.wandb_preferences import require_online
+from lit_crdp.report.wandb_waiting import within
 from lit_crdp.runs import fingerprint, read_json, write_json
 
 PUBLISHED = "published.json"
@@ -39,7 +40,7 @@ def publish(
         place = {"mode": "online", "project": project, "entity": figures.entity}
         live = [record["id"] for record in records if place.items() <= record.items()]
         document = _document(report, keys, figures, live if len(live) == len(files) else [])
-        return wandb_client.within(timeout, lambda: _save(document, folders))
+        return within(timeout, lambda: _save(document, folders))
     except Exception as error:
         raise RunFailure(f"W&B did not take the report ({wandb_client.reason(error)}).") from error
 

@@ -1,17 +1,10 @@
 """The W&B client, set up to upload nothing private and to wait for a bounded time. Imported on first use."""
 
-import math
 import os
 import sys
-from collections.abc import Callable
-from concurrent.futures import Future, wait
-from contextlib import suppress
-from threading import Thread
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 from weakref import WeakKeyDictionary
-
-import psutil
 
 from lit_crdp.errors import UserError
 from lit_crdp.runs import fingerprint
@@ -19,58 +12,7 @@ from lit_crdp.runs import fingerprint
 PROJECT = "lit-crdp"
 RUN_RECORD = "wandb.json"
 UPLOADING_MODES = ("online", "run", "shared")
-_IDLE_BYTES = 2000  # what the client writes in heartbeats and logs while an upload stands still
-T = TypeVar("T")
 _first_modes: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # of the sessions that this module set up
-
-
-def within(seconds: float, call: Callable[[], T]) -> T:
-    """The result of `call`, or a TimeoutError. Some of the client's requests have no time limit."""
-    return _in_background(call).result(seconds)
-
-
-def while_uploading(seconds: float, call: Callable[[], T]) -> T:
-    """The result of `call`, however long its uploads take. A TimeoutError once they stall for `seconds`."""
-    result = _in_background(call)
-    while True:
-        before = _bytes_written()
-        if wait([result], seconds).done:
-            return result.result()
-        after = _bytes_written()
-        has_stalled = before is not None and after is not None and after - before < _IDLE_BYTES
-        # Retries to a broken server move bytes too.
-        if has_stalled or not _answers(seconds):
-            return result.result(0)
-
-
-def _bytes_written() -> int | None:
-    """By the client's helper process, which has no public counter. None where the system has none either."""
-    with suppress(psutil.Error, AttributeError):
-        for child in psutil.Process().children():
-            if child.name() == "wandb-core":
-                return child.io_counters().write_chars
-    return None
-
-
-def _answers(seconds: float) -> bool:
-    with suppress(Exception):
-        within(seconds, lambda: _client().Api(timeout=math.ceil(seconds)).default_entity)
-        return True
-    return False
-
-
-def _in_background(call: Callable[[], T]) -> Future[T]:
-    result: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            result.set_result(call())
-        except Exception as error:
-            result.set_exception(error)
-
-    # An executor's thread would be joined at exit, which is the wait that this avoids.
-    Thread(target=work, daemon=True).start()
-    return result
 
 
 def reason(error: Exception) -> str:
@@ -112,6 +54,11 @@ def host() -> str:
     return _client().setup().settings.base_url
 
 
+def ping() -> object:
+    """One or two small requests."""
+    return _client().Api().default_entity
+
+
 def require_login() -> str:
     """Look for credentials without a prompt or a request. Returns 32 bits that tell them from others."""
     server = host()
@@ -130,6 +77,8 @@ def start_run(timeout: float, finish_timeout: float, mode: str, **options: Any) 
         init_timeout=timeout,
         finish_timeout=finish_timeout,
         finish_timeout_raises=True,
+        x_transaction_log_flush_interval=1,  # SLURM may end the client at any moment
+        x_file_stream_transmit_interval=5,  # so that the figures arrive even if the files are stuck
         silent=True,
         # The command line, the console and the host's name may hold passwords or give away a cluster.
         console="off",
