@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_crdp.conventions import ABSTAIN
+from lit_crdp.conventions import ABSTAIN, VOTE_SETTINGS
 from lit_crdp.errors import UserError, check_choice, check_count, check_number
 
 _SHARE_DECIMALS = 6
@@ -52,11 +52,7 @@ class Vote:
     @property
     def settings(self) -> dict[str, Any]:
         """Under the names that configs and summaries use."""
-        return {
-            "vote_threshold": self.threshold,
-            "positive_class": self.positive_class,
-            "scores": self.scores,
-        }
+        return dict(zip(VOTE_SETTINGS, (self.threshold, self.positive_class, self.scores), strict=True))
 
     def answer(self, shares: Tensor) -> Tensor:
         """For each row of class shares, rounded so that weights of 0.1 + 0.2 tie with 0.3."""

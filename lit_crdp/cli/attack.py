@@ -1,6 +1,7 @@
 """Attack a trained run: an upper bound on its robust accuracy."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -30,7 +31,7 @@ _PASSED_ON = (
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_run(parser)
     options.add_images(parser)
-    options.add_fail_under(parser, "attacked")
+    options.add_fail_under(parser, "attacked", _accuracy_by_radius)
     add = parser.add_argument_group("attack").add_argument
     add("--norm", help="l1, l2 or linf (default: that of the certificates, or else of training)")
     add(
@@ -58,6 +59,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--vote_threshold", type=options.number, help="default: that of the certificates")
     add("--positive_class", type=options.count, help="makes the threshold the binary rule, for this class")
     add("--scores", help="hard, or soft for the expected softmax")
+
+
+def _accuracy_by_radius(result: Mapping[str, Any]) -> Mapping[Any, float]:
+    if result["attack"] == "curve":
+        return result["robust_accuracy"]
+    return {attack["radius"]: attack["robust_accuracy"] for attack in result["attacks"]}
 
 
 def run(arguments: Namespace) -> dict[str, Any] | None:

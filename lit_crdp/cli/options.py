@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from fractions import Fraction
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
+
+from lit_crdp.cli.verdict import Bar, ByRadius
 
 if TYPE_CHECKING:
     from lit_crdp.certification import Certification
@@ -39,9 +42,13 @@ def share(text: str) -> float:
     return number(text)
 
 
-def add_fail_under(parser: ArgumentParser, figure: str) -> None:
+def add_fail_under(
+    parser: ArgumentParser, figure: str, by_radius: ByRadius = itemgetter("certified_accuracy")
+) -> None:
     help = f"exit with status 3 if the {figure} accuracy at any radius is lower"
-    parser.add_argument("--fail_under", type=share, metavar="SHARE", help=help)
+    parser.add_argument(
+        "--fail_under", type=lambda text: Bar(share(text), figure, by_radius), metavar="SHARE", help=help
+    )
 
 
 def add_run(parser: ArgumentParser) -> None:

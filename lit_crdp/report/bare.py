@@ -24,7 +24,7 @@ def bare_verdict(run: Results) -> Iterator[Text]:
     if attack := _beside_the_main_radius(run):
         text += f", and on {attack.measure.share.figure} under attack at {attack.threat}"
     yield Text(f"{text}. Certificates are about its vote under noise, and not about the network alone.")
-    doubts = (doubt for attack in _attacks(run) for doubt in attack.summary["doubts"])
+    doubts = (doubt for attack in run.bare_attacks for doubt in attack.summary["doubts"])
     yield from (
         Text(f"Attack on the network without noise: {doubt}", warning=True) for doubt in dict.fromkeys(doubts)
     )
@@ -43,7 +43,7 @@ def bare_highlights(run: Results) -> Iterator[Highlight]:
 
 def bare_sections(run: Results) -> Iterator[Section]:
     scales = sorted([run, *map(Results, run.folder.other_scales)], key=_scale)
-    if noise_free_accuracy(run) is not None and (scales[1:] or _attacks(run)):
+    if noise_free_accuracy(run) is not None and (scales[1:] or run.bare_attacks):
         yield Section("With and without noise", list(_comparison(run, scales)))
 
 
@@ -57,10 +57,10 @@ def _comparison(run: Results, scales: list[Results]) -> Iterator[Block]:
         for colour, (name, one) in enumerate(votes.items())
         if one.certified
     ]
-    attacks = [Entry(f"{BARE}: attacked", attack, len(votes)) for attack in _attacks(run)]
+    attacks = [Entry(f"{BARE}: attacked", attack, len(votes)) for attack in run.bare_attacks]
     yield from radius_plots(curves, attacks)
     rows = [row(BARE, "Clean accuracy", noise_free_accuracy(run), run.summary["images"])]
-    measures = [(BARE, attack.measure) for attack in _attacks(run)]
+    measures = [(BARE, attack.measure) for attack in run.bare_attacks]
     for name, one in votes.items():
         own = [one.answers.accuracy] if one.answers else []
         own += [main.at(radius) for main in one.certified[:1] for radius in main.radii]
@@ -79,14 +79,6 @@ def _scale(run: Results) -> float:
     return run.summary["noise"]["scale"] if run.summary.get("noise") else 0.0
 
 
-def _attacks(run: Results) -> list[Attacked]:
-    """At each radius, the most damaging full attack."""
-    found = [Attacked(run.data(one), one.rows, one.summary) for one in run.folder.evaluations("bare")]
-    found.sort(key=lambda attack: (attack.summary["radius"], -attack.summary["robust_accuracy"]))
-    return list({attack.threat: attack for attack in found if attack.is_full}.values())
-
-
 def _beside_the_main_radius(run: Results) -> Attacked | None:
-    attacks = _attacks(run)
     radius = run.certified[0].main_radius if run.certified else 0
-    return min(attacks, key=lambda attack: abs(attack.summary["radius"] - radius), default=None)
+    return min(run.bare_attacks, key=lambda attack: abs(attack.summary["radius"] - radius), default=None)

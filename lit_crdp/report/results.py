@@ -143,6 +143,13 @@ class Results:
         return sorted(found, key=lambda attack: [attack.summary[key] for key in keys])
 
     @cached_property
+    def bare_attacks(self) -> list[Attacked]:
+        """On the network without noise: at each radius, the most damaging full attack."""
+        found = [Attacked(self.data(one), one.rows, one.summary) for one in self.folder.evaluations("bare")]
+        found.sort(key=lambda attack: (attack.summary["radius"], -attack.summary["robust_accuracy"]))
+        return list({attack.threat: attack for attack in found if attack.is_full}.values())
+
+    @cached_property
     def own_attacks(self) -> list[Attacked]:
         """The full attacks on the classifier that the run is about. If it is certified, that is its vote."""
         own, plain = _vote(self.config.get("certification") or {}), _vote({})
