@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-
 import wandb
+
 from lit_crdp.report.content import Pictures, Plot, Table
 from lit_crdp.report.results import Results
 from lit_crdp.report.run import describe_run

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 import pytest
+import wandb
 from click.testing import CliRunner
 from wandb.cli.cli import cli
 
-import wandb
 from lit_crdp.cli import main
 from lit_crdp.experiment.sync import log_new_results
 from lit_crdp.experiment.tracking import Tracking, tracked

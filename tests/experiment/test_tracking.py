@@ -6,8 +6,8 @@ import socket
 import sys
 
 import pytest
-
 import wandb
+
 from lit_crdp.errors import UserError
 from lit_crdp.experiment.tracking import Tracking, tracked
 from lit_crdp.runs import RunFolder

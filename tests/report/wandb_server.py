@@ -211,6 +211,7 @@ class _Handler(BaseHTTPRequestHandler):
 def wandb_server(monkeypatch, tmp_path_factory):
     """A running stand-in, and a fresh client that is logged in to it and to nothing else."""
     import wandb
+
     from lit_crdp.experiment import tracking
 
     server, home = Server(), tmp_path_factory.mktemp("wandb")
