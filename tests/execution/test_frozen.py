@@ -338,12 +338,13 @@ def test_a_repeated_call_keeps_its_draws_and_its_precision(precision, tolerance)
         return net.other(net.conv(images + 9 * (torch.randn(()) + random.random() + np.random.rand())))
 
     model, fast, bright = probed_on_the_usual_path(drawing, precision)
-    logits = []
+    logits, fails = [], folds(fast) > 0  # without AVX-512, nothing is folded in bfloat16
     for run in (fast, model):
         with fixed_randomness(0), torch.no_grad():
             logits.append(run(bright))
     torch.testing.assert_close(*logits, atol=tolerance, rtol=tolerance)
-    assert fast._tuning.is_plain and logits[0].equal(logits[0].bfloat16().float()) == (precision != "float32")
+    assert fast._tuning.is_plain == fails
+    assert logits[0].equal(logits[0].bfloat16().float()) == (precision != "float32")
 
 
 @pytest.mark.parametrize("error", [ValueError, torch.OutOfMemoryError])
