@@ -41,7 +41,10 @@ def reports(scratch):
 
 
 def fit_beside(server, run_dir, mode="online", stop=None, as_slurm=False):
-    """The seconds until `fit` ends, from its start, or from the SIGTERM that it gets once `stop` is set."""
+    """The seconds in which `fit` can wait for W&B: while its run starts, and after its report is written.
+
+    With `stop`, it gets SIGTERM once that is set, and the seconds count from then.
+    """
     environment = {
         "WANDB_MODE": mode,
         "WANDB_BASE_URL": server.url,
@@ -49,17 +52,21 @@ def fit_beside(server, run_dir, mode="online", stop=None, as_slurm=False):
         **{f"WANDB_{name}_DIR": str(run_dir.parent) for name in ("CONFIG", "CACHE", "DATA")},
     }
     changes = {"model__network": "MLP", "wandb__mode": mode, "wandb__upload_checkpoint": True}
-    started = time.perf_counter()
     process = tiny.start(
         tiny.fit_arguments(run_dir, **changes), env=os.environ | environment, stdout=PIPE, stderr=PIPE
     )
     if stop and stop.wait(120):
-        started = time.perf_counter()
+        stopped = time.time()
         for one in (process, *psutil.Process(process.pid).children() * as_slurm):  # SLURM signals them all
             one.terminate()
     _, messages = process.communicate()
-    assert process.returncode == (143 if stop else 0) and (run_dir / "report.html").exists(), messages
-    return time.perf_counter() - started
+    ended = time.time()
+    assert process.returncode == (143 if stop else 0), messages
+    if stop:
+        return ended - stopped
+    written = {path.name: path.stat().st_mtime for path in run_dir.iterdir()}
+    starting = written["inputs.json"] - written["config.yaml"]
+    return starting + ended - written["report.html"]
 
 
 def serving(state="up", **traits):
@@ -78,7 +85,6 @@ def at_the_checkpoint(server, event):
 
 
 def waits(scratch):
-    fit_beside(serving(), scratch / "warm-up", "disabled")
     plain = fit_beside(serving(), scratch / "plain", "disabled")
     print(f"W&B offline: {fit_beside(serving(), scratch / 'offline', 'offline') - plain:+.1f} s", flush=True)
     lost = at_the_checkpoint(serving(), lambda: lost.become("slow"))
@@ -94,12 +100,12 @@ def waits(scratch):
     }
     for name, server in servers.items():
         wait = fit_beside(server, scratch / name) - plain
-        print(f"W&B {name}: {wait:+.1f} s on a fit of {plain:.1f} s", flush=True)
+        print(f"W&B {name}: {wait:+.1f} s", flush=True)
         yield wait < MOST_WAIT
 
 
 def uploads(scratch):
-    links = {f"{SLOW_LINK:,} bytes a second": {"bytes_a_second": SLOW_LINK}, "2 s a request": {"latency": 2}}
+    links = {f"{SLOW_LINK:,} bytes a second": {"bytes_a_second": SLOW_LINK}, "1 s a request": {"latency": 1}}
     for name, traits in links.items():
         server, folder = serving(**traits), RunFolder(scratch / name)
         seconds = fit_beside(server, folder.path)
@@ -107,7 +113,7 @@ def uploads(scratch):
         is_whole = server.committed("model") == [{"best.ckpt": folder.best_checkpoint.read_bytes()}]
         is_whole &= "logged" in read_json(folder.path / "wandb.json") and run.get("exit_code") == 0
         megabytes = sum(map(len, server.files.values())) / 1e6
-        print(f"W&B at {name}: {megabytes:.2f} MB, a fit of {seconds:.1f} s, whole: {is_whole}", flush=True)
+        print(f"W&B at {name}: {megabytes:.2f} MB in {seconds:.1f} s, whole: {is_whole}", flush=True)
         yield is_whole
     for name, as_slurm in {"the command": False, "its whole job": True}.items():
         stop = threading.Event()

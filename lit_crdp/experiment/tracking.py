@@ -21,7 +21,7 @@ from lit_crdp.runs import RunFolder, fingerprint, read_json, write_json
 log = logging.getLogger(__name__)
 MODES = ("auto", "online", "offline", "disabled")  # each overrules those before it
 TRIAL_LOG = "logged.json"  # all that a trial logged: its folder has no config, metrics or summary
-_MOST_SECONDS_TO_CLOSE = 10.0  # a process that SLURM stops has 30 in all
+_MOST_SECONDS_TO_CLOSE = 15.0  # a process that SLURM stops has 30 in all
 _PROJECT_RULE = "1 to 128 characters, and none of / \\ # ? % :"
 _unreachable: dict[str, str] = {}
 
@@ -71,7 +71,7 @@ class Tracking:
 
     @property
     def seconds_to_close(self) -> float:
-        """A little more than for one answer, since closing a run takes four requests in a row."""
+        """A little more than for one answer, since closing a run takes up to five requests in a row."""
         return min(1.25 * self.timeout, _MOST_SECONDS_TO_CLOSE)
 
     def _mode_under(self, preferred: Preferences) -> str:
