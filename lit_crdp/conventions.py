@@ -5,6 +5,7 @@ import math
 ABSTAIN = -1
 VOTE_SETTINGS = ("vote_threshold", "positive_class", "scores")
 ORDERS = {"l1": 1.0, "l2": 2.0, "linf": math.inf}
+PASSES_IN_A_GRADIENT = 3  # the cost of a gradient, in forward passes
 
 
 def radius_factor(source: str, target: str, dimension: int) -> float:

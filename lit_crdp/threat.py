@@ -8,6 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from lit_crdp.conventions import ORDERS
 from lit_crdp.errors import UserError, check_choice
 
 Box = tuple[float, float] | None
@@ -32,8 +33,11 @@ class Norm(ABC):
     """The geometry of one norm. Every method works row by row on a batch."""
 
     name: str
-    order: float
     longest_step = 2.0  # in radii: a longer step ends at the same point
+
+    @property
+    def order(self) -> float:
+        return ORDERS[self.name]
 
     def length(self, shift: Tensor) -> Tensor:
         return torch.linalg.vector_norm(shift.flatten(1), self.order, dim=1)
@@ -76,7 +80,7 @@ class Norm(ABC):
 
 
 class Linf(Norm):
-    name, order = "linf", math.inf
+    name = "linf"
 
     def length(self, shift: Tensor) -> Tensor:
         return _largest(shift)
@@ -92,7 +96,7 @@ class Linf(Norm):
 
 
 class L2(Norm):
-    name, order = "l2", 2
+    name = "l2"
 
     def project(self, ball: "Ball", points: Tensor) -> Tensor:
         shift = points - ball.centre
@@ -105,7 +109,7 @@ class L2(Norm):
 
 
 class L1(Norm):
-    name, order, longest_step = "l1", 1, 1.0
+    name, longest_step = "l1", 1.0
 
     def project(self, ball: "Ball", points: Tensor) -> Tensor:
         """Soft thresholding at the level found by sorting (Duchi et al. 2008)."""

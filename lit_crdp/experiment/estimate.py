@@ -9,6 +9,7 @@ from lit_crdp.attacks.base import DRAWS
 from lit_crdp.attacks.suites import ATTACKS, SUITES
 from lit_crdp.certification import passes_per_image
 from lit_crdp.classifiers import bare
+from lit_crdp.conventions import PASSES_IN_A_GRADIENT
 from lit_crdp.execution import FastModel, batch_rows, measuring, seeded
 from lit_crdp.experiment.request import Request
 from lit_crdp.experiment.run import Run
@@ -17,7 +18,7 @@ from lit_crdp.experiment.training import reach_for
 log = logging.getLogger(__name__)
 _ROWS, _TIMED_SECONDS = 8, 0.2
 _SUITE_STEPS = {"standard": 200, "thorough": 700}  # about so many gradients
-_PASSES_IN_A_STEP, _PASSES_TO_JUDGE = 3, 1000
+_PASSES_TO_JUDGE = 1000
 
 
 def announce_time(run: Run, request: Request, scales: int) -> None:
@@ -48,7 +49,7 @@ def announce_time(run: Run, request: Request, scales: int) -> None:
 def _passes_of(attack: str) -> tuple[int, int]:
     """For an image that withstands the attack: on the bare network, and on the vote."""
     steps = _SUITE_STEPS[attack] if attack in SUITES else getattr(ATTACKS[attack], "steps", 1)
-    return _PASSES_IN_A_STEP * steps, _PASSES_IN_A_STEP * steps * DRAWS + _PASSES_TO_JUDGE
+    return PASSES_IN_A_GRADIENT * steps, PASSES_IN_A_GRADIENT * steps * DRAWS + _PASSES_TO_JUDGE
 
 
 def _seconds_of_a_pass(model: torch.nn.Module, example: torch.Tensor) -> float:

@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from lit_crdp.classifiers import Noisy
+from lit_crdp.conventions import PASSES_IN_A_GRADIENT
 from lit_crdp.execution import measuring, seeded
 from lit_crdp.experiment.run import Run
 from lit_crdp.networks.denoising import BehindDenoiser
 from lit_crdp.runs import Evaluation, write_examples
 
 IMAGES, MOST_STEPS, MOST_DRAWS = 8, 10, 2
-_PASSES_IN_A_GRADIENT = 3
 _SHARE_OF_THE_JOB, _UNNOTICED_FLOPS = 0.005, 3e10
 
 
@@ -32,7 +32,7 @@ def save_examples(run: Run, evaluation: Evaluation) -> None:
                 tensors["denoised"] = noisy[0].network.denoiser(tensors["noisy"].clone())
         draws = min(attack.draws, MOST_DRAWS)
         passes = max(_SHARE_OF_THE_JOB * _passes_of(run, evaluation), _UNNOTICED_FLOPS / _flops(model, clean))
-        if steps := min(attack.steps, MOST_STEPS, int(passes / (_PASSES_IN_A_GRADIENT * len(clean) * draws))):
+        if steps := min(attack.steps, MOST_STEPS, int(passes / (PASSES_IN_A_GRADIENT * len(clean) * draws))):
             attack = replace(attack, steps=steps, draws=draws, step_size=None)
             with suppress(RuntimeError):  # a classifier without gradients can still be certified
                 tensors["adversarial"] = attack(model, clean, labels, "float32")
@@ -43,7 +43,7 @@ def save_examples(run: Run, evaluation: Evaluation) -> None:
 def _passes_of(run: Run, evaluation: Evaluation) -> int:
     """At least so many, of training and of the test."""
     rows, epochs = evaluation.rows, run.folder.training["epochs"]
-    trained = epochs and _PASSES_IN_A_GRADIENT * epochs * run.data.count("train")
+    trained = epochs and PASSES_IN_A_GRADIENT * epochs * run.data.count("train")
     return trained + (int(rows.samples.sum()) if "samples" in rows else len(rows))
 
 
