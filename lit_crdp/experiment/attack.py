@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from lit_crdp.attacks import AttackResult, Criterion, attack
+from lit_crdp.attacks import AttackResult, Criterion, NearestPoints, attack
 from lit_crdp.attacks.base import DRAWS
 from lit_crdp.attacks.evaluation import share_in_force, suite_name
 from lit_crdp.attacks.settings import Suite, attacks_of
@@ -21,6 +22,7 @@ from lit_crdp.classifiers import is_randomized
 from lit_crdp.data import Images
 from lit_crdp.errors import NotCertifiable, UserError, check_choice, check_count, check_number
 from lit_crdp.execution import GRADIENT_PRECISIONS, derive_seed, device_of, measuring
+from lit_crdp.experiment import least_robust
 from lit_crdp.experiment.code import code_digests
 from lit_crdp.experiment.run import Run
 from lit_crdp.outside import is_import_path
@@ -28,7 +30,7 @@ from lit_crdp.runs import Evaluation, read_json, write_examples, write_json
 from lit_crdp.threat import get_norm
 
 _EXAMPLES = 8
-_REVISION = 3  # raise it when the attacks get stronger, so that results of the weaker ones are not reused
+_REVISION = 4  # raise it when the attacks get stronger, so that results of the weaker ones are not reused
 _DEFAULT_CERTIFIED_RADIUS = 0.5
 
 
@@ -147,9 +149,10 @@ def attack_run(
     return evaluation
 
 
-def attack_group_size(run: Run) -> int:
+def attack_group_size(run: Run, classifier: nn.Module | None = None) -> int:
     """Large groups let a suite spend its long attacks on the closest misses; small ones save work often."""
-    return 1000 if run.device.type != "cpu" else 128 if is_randomized(run.classifier) else 500
+    is_slow = is_randomized(run.classifier if classifier is None else classifier)
+    return 1000 if run.device.type != "cpu" else 128 if is_slow else 500
 
 
 def attacked_figures(rows: pd.DataFrame) -> dict[str, Any]:
@@ -172,6 +175,25 @@ class GroupedAttack(GroupedEvaluation):
     def noted(self, name: str) -> list[Any]:
         return [read_json(self.evaluation.groups_path / f"notes-{group}.json")[name] for group in self.groups]
 
+    def keep_nearest(self, group: Group, found: AttackResult | NearestPoints, fooled: Tensor) -> None:
+        """As `note`, for the points of the group's least robust images."""
+        least_robust.keep(
+            self._nearest_path(group.number),
+            fooled,
+            index=self._subset(group.number).indices,
+            label=group.labels,
+            answer=found.answer,
+            distance=found.distance,
+            clean=group.images,
+            adversarial=found.points,
+        )
+
+    def merge_nearest(self) -> None:
+        least_robust.merge(map(self._nearest_path, self.groups), self.evaluation.path / least_robust.FILE)
+
+    def _nearest_path(self, group: int) -> Path:
+        return self.evaluation.groups_path / f"{group}-{least_robust.FILE}"
+
     def described(self, goal: Criterion) -> dict[str, Any]:
         return {
             **asdict(goal),
@@ -192,12 +214,14 @@ class SplitAttack(GroupedAttack):
         result = self._plan.on(self._classifier, group, self.evaluation.settings["seed"])
         further = result.further_gain and result.further_gain * len(group.labels) / len(self.images)
         self.note(group, target=result.target, doubts=result.doubts, further_gain=further)
+        self.keep_nearest(group, result, (result.robust == 0) & (result.clean > 0))
         if group.number == 0:
             self._save_examples(group, result)
         columns = ("clean", "robust", "fooled_by", "distance", "surely_fooled", "answer")
         return {name: getattr(result, name) for name in columns}
 
     def summarise(self, rows: pd.DataFrame) -> dict[str, Any]:
+        self.merge_nearest()
         plan, further = self._plan, self.noted("further_gain")
         return {
             **attacked_figures(rows),

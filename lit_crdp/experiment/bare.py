@@ -12,7 +12,7 @@ from lit_crdp.certification.plain_vote import PlainVote
 from lit_crdp.classifiers import bare
 from lit_crdp.data import Images
 from lit_crdp.execution import batch_rows, device_of, measuring, seeded
-from lit_crdp.experiment.attack import AttackPlan, SplitAttack, revision
+from lit_crdp.experiment.attack import AttackPlan, SplitAttack, attack_group_size, revision
 from lit_crdp.experiment.run import Run
 from lit_crdp.runs import Evaluation
 
@@ -42,7 +42,7 @@ def attack_bare(run: Run, plan: AttackPlan, images: int | None) -> Evaluation:
     evaluation = run.folder.evaluation(
         "bare", run.place("test", chosen) | asdict(plan) | revision(plan.attack)
     )
-    run.evaluate(_BareAttack(evaluation, chosen, 500, plan))
+    run.evaluate(_BareAttack(evaluation, chosen, attack_group_size(run, bare(run.classifier)), plan))
     return evaluation
 
 

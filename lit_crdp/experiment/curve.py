@@ -9,19 +9,18 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from lit_crdp.attacks import Criterion, NearestPoints, nearest_points
+from lit_crdp.attacks import Criterion, nearest_points
 from lit_crdp.attacks.base import DRAWS
 from lit_crdp.callbacks.grouped import Group, with_intervals
 from lit_crdp.certification import Certification
 from lit_crdp.data import Images
 from lit_crdp.errors import UserError, check_count, check_number
 from lit_crdp.execution import derive_seed
+from lit_crdp.experiment import least_robust
 from lit_crdp.experiment.attack import GroupedAttack, Threats, attack_group_size, revision
 from lit_crdp.experiment.run import Run
-from lit_crdp.runs import EXAMPLES, Evaluation, atomic, write_examples
+from lit_crdp.runs import Evaluation
 from lit_crdp.threat import get_norm
-
-_EXAMPLES = 8
 
 
 @dataclass
@@ -105,34 +104,12 @@ class SplitCurve(GroupedAttack):
             **asdict(plan.goal),
         )
         self.note(group, target=found.target, doubts=found.doubts)
-        self._keep_examples(group, found)
+        self.keep_nearest(group, found, (found.distance > 0) & found.distance.isfinite())
         columns = ["distance", *["sure_distance"] * (found.target == "vote"), "answer", "fooled_by"]
         return {"clean": (found.distance > 0).double()} | {name: getattr(found, name) for name in columns}
 
     def summarise(self, rows: pd.DataFrame) -> dict[str, Any]:
-        self._save_examples()
+        self.merge_nearest()
+        least_robust.show(self.evaluation, rows.set_index("index"))
         figures = curve_figures(rows, self._plan.radii)
         return figures | {"norm": self._plan.norm, "attack": "curve"} | self.described(self._plan.goal)
-
-    def _keep_examples(self, group: Group, found: NearestPoints) -> None:
-        fooled = ((found.distance > 0) & found.distance.isfinite()).nonzero().squeeze(1)
-        chosen = fooled[found.distance[fooled].argsort(stable=True)[:_EXAMPLES]].cpu()
-        columns = {
-            "index": self._subset(group.number).indices,
-            "label": group.labels,
-            "answer": found.answer,
-            "distance": found.distance,
-            "clean": group.images,
-            "adversarial": found.points,
-        }
-        arrays: dict[str, Any] = {name: column[chosen].cpu().numpy() for name, column in columns.items()}
-        with atomic(self.evaluation.groups_path / f"{group.number}-{EXAMPLES}") as file:
-            np.savez(file, **arrays)
-
-    def _save_examples(self) -> None:
-        parts = [
-            dict(np.load(self.evaluation.groups_path / f"{number}-{EXAMPLES}")) for number in self.groups
-        ]
-        arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        chosen = arrays["distance"].argsort(kind="stable")[:_EXAMPLES]
-        write_examples(self.evaluation.path, **{name: column[chosen] for name, column in arrays.items()})

@@ -8,6 +8,7 @@ import pandas as pd
 
 from lit_crdp.attacks.suites import SUITES
 from lit_crdp.conventions import VOTE_SETTINGS
+from lit_crdp.experiment import least_robust
 from lit_crdp.experiment.attack import attacked_figures
 from lit_crdp.experiment.curve import curve_figures
 from lit_crdp.report.results import Results
@@ -73,8 +74,10 @@ class _Result:
         for name in rows.columns.intersection(["robust", "distance", "answer", "fooled_by", "surely_fooled"]):
             rows[name] = rows[name].mask(better, theirs[name]).astype(rows[name].dtype)
 
-    def save(self) -> None:
+    def save(self, sources: list["_Result"]) -> None:
         if not self.rows.equals(_indexed(self.evaluation.rows)):
+            if self.is_curve:  # first, since the revised rows mark the work as done
+                least_robust.show(self.evaluation, self.rows, (source.evaluation for source in sources))
             rows = self.rows.reset_index()
             radii = [float(radius) for radius in self.summary["robust_accuracy"]] if self.is_curve else []
             figures = curve_figures(rows, radii) if self.is_curve else attacked_figures(rows)
@@ -95,9 +98,10 @@ def pool_attacks(folder: RunFolder) -> None:
         clean = pd.concat([*_own_votes(folder, result.summary), *alike])
         result.take_clean(clean[~clean.index.duplicated()])
     for result in results:
-        for other in filter(result.learns_from, results):
+        sources = list(filter(result.learns_from, results))
+        for other in sources:
             result.take_points(other)
-        result.save()
+        result.save(sources)
 
 
 def _indexed(rows: pd.DataFrame) -> pd.DataFrame:

@@ -102,11 +102,10 @@ def _least_robust(run: Results, curve: Evaluation, rows: pd.DataFrame) -> Iterat
         return None if pd.isna(answer) else "no answer" if answer == ABSTAIN else classes[int(answer)]
 
     with np.load(curve.path / EXAMPLES) as stored:
-        shown = pd.Series(stored["index"]).map(rows.clean).to_numpy() > 0
         index, label, answer, distance, clean, points = (
-            stored[key][shown] for key in ("index", "label", "answer", "distance", "clean", "adversarial")
+            stored[key] for key in ("index", "label", "answer", "distance", "clean", "adversarial")
         )
-    if shown.any():
+    if len(index):
         change = points - clean
         largest = np.abs(change).max(tuple(range(1, change.ndim)), keepdims=True)
         pictures = {"Clean": clean, "Fooling point": points, "Change, enlarged": 0.5 + change / (2 * largest)}

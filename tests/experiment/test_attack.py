@@ -310,6 +310,11 @@ def test_results_improve_each_other(plain, network, digits, monkeypatch):
     assert found()["standard", 0.2] <= found()["standard", 0.1] == (exact > 0.1).mean()
     assert curve.summary["robust_accuracy"]["0.1"] == (exact > 0.1).mean()
     assert (curve.rows.distance >= 0.999 * exact).all()
+    (pictures,) = (one for one in describe([plain.path]).blocks(Pictures) if "least robust" in one.title)
+    clean, fooling = (torch.from_numpy(pictures.rows[row]) for row in ("Clean", "Fooling point"))
+    least = curve.rows.distance[curve.rows.clean > 0].nsmallest(8)
+    assert distances(fooling, clean, "linf").tolist() == pytest.approx(least.tolist(), rel=1e-4)
+    assert (network(clean).argmax(1) != network(fooling).argmax(1)).all()
     assert found()["fgsm", 0.3] == (exact > 0).mean()  # a single attack stays what it is named
     plain.check_whole()
 
