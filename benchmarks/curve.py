@@ -13,14 +13,15 @@ import torch
 
 import lit_crdp
 from benchmarks.outside_models import kept, task, timed
+from lit_crdp.conventions import PASSES_IN_A_GRADIENT
 from lit_crdp.execution import keep_freed_memory
 from lit_crdp.threat import NORMS
 
 STEPS = 1000
 IMAGES = {"lenet": 100, "resnet": 40}
 RADII = {
-    "lenet": {"l1": (2, 3.5, 5), "l2": (0.75, 1, 1.5), "linf": (0.3, 0.33, 0.35)},
-    "resnet": {"l1": (0.5, 1, 2), "l2": (0.05, 0.1, 0.2), "linf": (0.25 / 255, 0.5 / 255, 1 / 255)},
+    "lenet": {"l1": (1.5, 2.5, 4), "l2": (0.75, 1, 1.5), "linf": (0.3, 0.33, 0.35)},
+    "resnet": {"l1": (0.25, 0.5, 1), "l2": (0.05, 0.1, 0.2), "linf": (0.25 / 255, 0.5 / 255, 1 / 255)},
 }
 
 
@@ -49,23 +50,34 @@ def peer_distances(peer, network, images, labels, norm):
     return NORMS[norm].length(points - images).where(fooled, torch.inf)
 
 
+def costed(work, network):
+    """The result, and its cost in seconds and in forward passes, of which a gradient counts as several."""
+    passes = []
+
+    def count(module, inputs):
+        passes.append(len(inputs[0]) * (PASSES_IN_A_GRADIENT if inputs[0].requires_grad else 1))
+
+    with network.register_forward_pre_hook(count):
+        result, seconds = timed(work)
+    return result, f"{seconds:.1f} s and {sum(passes):,} passes"
+
+
 def compare(model, norm, count, keep, suites):
     problem = task(model, count)
-    distances, seconds = timed(lambda: lit_crdp.min_distance(*problem, norm=norm))
+    distances, cost = costed(partial(lit_crdp.min_distance, *problem, norm), problem[0])
     print(f"\n{model}, {norm}, {count} images")
-    print(f"{'min_distance':14}median {distances.median():.5g}, {seconds:.1f} s")
+    print(f"{'min_distance':14}median {distances.median():.5g}, {cost}")
     for name, peer in peers(norm).items():
         work = partial(timed, partial(peer_distances, peer, *problem, norm))
         theirs, their_seconds = kept(keep, f"{name}-{model}-{norm}-{count}", work)
         nearer = (theirs < 0.99 * distances).sum()
         print(f"{name:14}median {theirs.median():.5g}, {their_seconds:.1f} s, 1% nearer on {nearer} images")
-    for radius in RADII[model][norm] if suites else ():
-        suite, suite_seconds = timed(partial(lit_crdp.robust_accuracy, *problem, norm, radius))
-        print(
-            f"radius {radius:<8.3g}curve {(distances > radius).double().mean():.1%}, "
-            f"suite {suite:.1%} in {suite_seconds:.1f} s",
-            flush=True,
-        )
+    for radius in RADII[model][norm]:
+        line = f"radius {radius:<8.3g}curve {(distances > radius).double().mean():.1%}"
+        if suites:
+            suite, cost = costed(partial(lit_crdp.robust_accuracy, *problem, norm, radius), problem[0])
+            line += f", suite {suite:.1%} in {cost}"
+        print(line, flush=True)
 
 
 if __name__ == "__main__":

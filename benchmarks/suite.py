@@ -7,11 +7,13 @@ PYTHONPATH=.peers python -m benchmarks.suite --cases lenet-linf seeds
 import argparse
 import logging
 from functools import partial
+from unittest.mock import patch
 
 import torch
 
 from benchmarks.outside_models import kept, task, timed
 from lit_crdp.attacks import attack
+from lit_crdp.attacks.stage import Stage
 from lit_crdp.execution import keep_freed_memory
 from lit_crdp.threat import NORMS
 
@@ -28,6 +30,27 @@ PEER_BATCH = {"cpu": 128, "cuda": 1000}
 
 def standard_suite(network, images, labels, norm, radius):
     return attack(network, images, labels, norm, radius).points
+
+
+class _Matched(Exception):
+    """Carries the points of a suite that is no longer behind."""
+
+
+def suite_until(accuracy, network, images, labels, norm, radius):
+    """The standard suite, stopped after the first attack that leaves at most this accuracy."""
+    run = Stage._gains
+
+    def watched(stage, search, *arguments):
+        gained = run(stage, search, *arguments)
+        if search.victim.model is network and search.right.mean() <= accuracy:
+            raise _Matched(search.points)
+        return gained
+
+    try:
+        with patch.object(Stage, "_gains", watched):
+            return standard_suite(network, images, labels, norm, radius)
+    except _Matched as matched:
+        return matched.args[0]
 
 
 def autoattack(network, images, labels, norm, radius):
@@ -52,10 +75,14 @@ def measured(method, case, device, count):
 def compare_suites(device, images=None, case="lenet-linf", keep=None):
     """{name: {"seconds", "robust_accuracy"}}"""
     peer = partial(measured, autoattack, case, device, images)
-    return {
+    results = {
         "lit_crdp": measured(standard_suite, case, device, images),
         "AutoAttack": kept(keep, f"AutoAttack-{case}-{device}-{images}", peer),
     }
+    if case == "masked":  # where the suite goes on with long attacks, since it doubts the gradients
+        until = partial(suite_until, results["AutoAttack"]["robust_accuracy"])
+        results["until level"] = measured(until, case, device, images)
+    return results
 
 
 def compare_seeds(device, images):

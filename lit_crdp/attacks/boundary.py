@@ -11,23 +11,24 @@ from torch import Tensor
 from lit_crdp.attacks.ascent import Ascent, Batch
 from lit_crdp.attacks.loop import LossAndGradient, State, StepRule, by_gradient, choose
 from lit_crdp.attacks.losses import targeted_margin
+from lit_crdp.attacks.rules import AnnealedStep, typical_change
 from lit_crdp.attacks.victims import Victim
-from lit_crdp.threat import L1, Ball, per_row
+from lit_crdp.threat import L1, Ball, Linf, per_row
 
 _LANDING = (1e-4, 4e-4, 2e-3, 1e-2)  # how far past the boundary the last steps aim, as shares of the distance
-_BLURRED_SHARE = 0.8  # of the steps
 _STRIDE, _LEAST_STRIDE = 3, 0.03  # a step's greatest length, in shrinkings and as a share of the distance
 _L1_VALUES = 30  # a fine step in l1 is shared among about as many new values
-_COARSE = 0.05
+_COARSE = 0.05  # noise of this scale drowns the rounding of reduced precision
+_CAUTION = 2
 _TINY = 1e-30
 
 
 class _Walk(NamedTuple):
-    probe: Tensor  # where the loss is read
     point: Tensor
     gradient: Tensor  # a moving average
     nearest: Tensor
-    distance: Tensor  # of the nearest probe whose loss was above zero
+    distance: Tensor  # of the nearest point whose loss was above zero
+    guess: Tensor  # a cautious one at the boundary's distance, from the slope at the latest point
 
 
 @dataclass(frozen=True)
@@ -39,46 +40,43 @@ class BoundaryStep(StepRule):
 
     Args:
         shrink: The first and the last share.
-        blur: Read the first gradients this many typical changes away, which sees past flat ground.
-        memory: The weight of earlier gradients, which averages out the blur and the kinks.
+        memory: The weight of earlier gradients, which averages out the kinks.
     """
 
     steps: int
     shrink: tuple[float, float]
-    blur: float = 0.0
     memory: float = 0.5
 
     def schedule(self, ball: Ball) -> Tensor:
-        """Each step's shrinking, overshoot, memory, and the blur of the next probe."""
+        """Each step's shrinking, overshoot and memory."""
         first, last = map(math.log10, self.shrink)
         rows = [
-            (shrink, _LANDING[0], self.memory, self.blur * max(1 - step / (_BLURRED_SHARE * self.steps), 0))
-            for step, shrink in enumerate(torch.logspace(first, last, self.steps).tolist())
+            (shrink, _LANDING[0], self.memory) for shrink in torch.logspace(first, last, self.steps).tolist()
         ]
-        return ball.centre.new_tensor(rows + [(0, overshoot, 0, 0) for overshoot in _LANDING])
+        return ball.centre.new_tensor(rows + [(0, overshoot, 0) for overshoot in _LANDING])
 
     def start(self, ball: Ball, points: Tensor) -> State:
-        return _Walk(points, points, torch.zeros_like(points), points, ball.radii + torch.inf)
+        unknown = ball.radii + torch.inf
+        return _Walk(points, torch.zeros_like(points), points, unknown, unknown)
 
     def step(self, ball: Ball, state: State, estimate: LossAndGradient, setting: Tensor) -> State:
-        old, (shrink, overshoot, memory, blur) = _Walk(*state), setting
-        reached = ball.norm.length(old.probe - ball.centre).where(estimate.loss > 0, torch.inf)
+        old, (shrink, overshoot, memory) = _Walk(*state), setting
         latest, shift = estimate.gradient.nan_to_num(), old.point - ball.centre
+        length = ball.norm.length(shift)
+        reached = length.where(estimate.loss > 0, torch.inf)
         gradient = latest.lerp(old.gradient, memory * per_row(old.gradient.flatten(1).any(1), latest))
 
         # By the linear model, the loss at the centre is `lead - slope`.
-        lead, slope = estimate.loss + _dot(latest, old.point - old.probe), _dot(gradient, shift)
+        lead, slope = estimate.loss, _dot(gradient, shift)
         missing = overshoot * (slope.abs() + lead.abs()) - lead + shrink * slope
         spare = (-missing / slope.clamp_min(_TINY)).clamp_min(0).minimum(shrink.clamp_min(_LEAST_STRIDE / 3))
         point = ball.centre + per_row(1 - shrink - spare, shift) * shift
         point = ball.in_box(point + self._stride(ball, point, gradient, missing.clamp_min(0), shrink))
-
-        probe = point
-        if self.blur:
-            blur = per_row(blur * _typical(point - ball.centre), point)
-            probe = ball.in_box(torch.addcmul(point, blur, torch.randn_like(point)))
-        nearest = choose(reached < old.distance, old.probe, old.nearest)
-        return _Walk(probe, point, gradient, nearest, old.distance.minimum(reached))
+        nearest = choose(reached < old.distance, old.point, old.nearest)
+        guess = (length * (1 + _LANDING[-1] - _CAUTION * lead.clamp_max(0) / slope)).where(
+            slope > 0, torch.inf
+        )
+        return _Walk(point, gradient, nearest, old.distance.minimum(reached), guess)
 
     def _stride(self, ball: Ball, point: Tensor, gradient: Tensor, gain: Tensor, shrink: Tensor) -> Tensor:
         """The shortest shift that adds `gain`, as far as the linear model is trusted."""
@@ -86,14 +84,10 @@ class BoundaryStep(StepRule):
         distance = per_row(ball.norm.length(shift), shift)
         distance = distance.masked_fill(distance == 0, torch.inf)  # the first step may go anywhere
         share = (_STRIDE * shrink).clamp_min(_LEAST_STRIDE)
-        if isinstance(ball.norm, L1) and not self.blur:  # or else it would all go to the one steepest value
+        if isinstance(ball.norm, L1):  # or else it would all go to the one steepest value
             room = room.minimum(2 / _STRIDE * share * (shift.abs() + distance / _L1_VALUES))
         stride = ball.norm.cheapest(gradient, gain, room)
         return stride * (share * distance / per_row(ball.norm.length(stride), stride)).clamp_max(1)
-
-
-def _typical(shift: Tensor) -> Tensor:
-    return shift.flatten(1).square().mean(1).sqrt()
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:
@@ -103,18 +97,33 @@ def _dot(first: Tensor, second: Tensor) -> Tensor:
 def walk(
     victim: Victim, ball: Ball, labels: Tensor, targets: Tensor, start: Tensor, rule: BoundaryStep
 ) -> tuple[Tensor, Tensor]:
-    """The nearest point on each walk at which the target class leads the label, and its distance or inf.
+    """The nearest point on each walk at which the target class leads the label, and its distance.
 
-    Under noise that would be the luckiest point, so the last one counts. No point has been judged.
+    A walk that ends short of the boundary may give its last point, and a guess. Under noise the nearest point
+    would be the luckiest, so the last one counts. No point has been judged.
     """
-    # Reduced precision rounds small changes away, but a wide blur drowns the rounding.
-    is_coarse = rule.blur * _typical(start - ball.centre).median() > _COARSE
-    fast, ball = victim.fast("auto" if is_coarse else "float32"), replace(ball, radius=0.0)
-    ascent = Ascent(fast, victim.draws, ball, rule, by_gradient, targeted_margin, None, victim.identity)
-    unused = start.new_empty(len(start), 0)
-    batch = Batch(ball.centre, ball.radii, labels, targets, unused, unused, rule.start(ball, start))
-    ends = victim.batched(partial(ascent, rule.schedule(ball)), *batch.tensors, copies=len(victim.draws))
-    end = _Walk(*Batch.of(*ends).state)
+    end = _Walk(*_towards(victim, replace(ball, radius=0.0), labels, targets, start, rule, "float32"))
     if not victim.exact:
         return end.point, ball.norm.length(end.point - ball.centre)
-    return choose(end.distance.isfinite(), end.nearest, end.point), end.distance
+    return choose(end.distance < end.guess, end.nearest, end.point), end.distance.minimum(end.guess)
+
+
+def anneal(
+    victim: Victim, ball: Ball, labels: Tensor, targets: Tensor, start: Tensor, rule: AnnealedStep
+) -> Tensor:
+    """A point near the ball's surface at which the target class does well, for a walk to start from."""
+    is_coarse = not isinstance(ball.norm, Linf) and rule.blur * typical_change(ball).median() > _COARSE
+    return rule.result(
+        _towards(victim, ball, labels, targets, start, rule, "auto" if is_coarse else "float32")
+    )
+
+
+def _towards(
+    victim: Victim, ball: Ball, labels: Tensor, targets: Tensor, start: Tensor, rule: StepRule, precision: str
+) -> State:
+    """The rule's last state, after steps on the lead of each target class over the label."""
+    fast, unused = victim.fast(precision), start.new_empty(len(start), 0)
+    ascent = Ascent(fast, victim.draws, ball, rule, by_gradient, targeted_margin, None, victim.identity)
+    batch = Batch(ball.centre, ball.radii, labels, targets, unused, unused, rule.start(ball, start))
+    ends = victim.batched(partial(ascent, rule.schedule(ball)), *batch.tensors, copies=len(victim.draws))
+    return Batch.of(*ends).state

@@ -9,11 +9,12 @@ from torch import Tensor, nn
 
 from lit_crdp.attacks.base import DRAWS, Rows, checked_victim, search_groups, victim_of
 from lit_crdp.attacks.boundary import BoundaryStep
+from lit_crdp.attacks.gradient_free import Patches, Square
 from lit_crdp.attacks.nearest import Nearest
 from lit_crdp.attacks.search import Search
 from lit_crdp.attacks.stage import Stage
 from lit_crdp.attacks.suites import Examination, examine
-from lit_crdp.attacks.trails import POLISH, TARGETS, BoundaryWalk, Trails
+from lit_crdp.attacks.trails import POLISH, TARGETS, Trails
 from lit_crdp.attacks.victims import Criterion, Victim
 from lit_crdp.errors import UserError, check_count
 from lit_crdp.execution import measuring
@@ -22,8 +23,10 @@ from lit_crdp.threat import PIXELS, Ball, Box, get_norm
 
 _SCOUT, _APPROACH = BoundaryStep(4, (0.6, 0.3), memory=0), BoundaryStep(20, (0.5, 0.05))
 _ATTEMPTS = 8
-_TRIAL_ROWS, _LEAST_TRIAL_GAIN = 16, 0.02  # the gain is a mean share of the distances
-_MOST_FURTHER_PASSES, _LEAST_FURTHER_GAIN = 3, 0.003
+_LONG = BoundaryStep(200, (0.6, 0.01), memory=0.9)  # on a smooth boundary, many gradients see past the kinks
+_RUGGED_GAIN = 0.02  # a mean share of the distances
+_WORTHWHILE = 0.025  # of the distances' spread, which holds 50 points of the curve
+_SPREADS = (0.05, 1.0)
 _LEAST_CUT = {True: 0.01, False: 0.04}  # of a distance, by whether verdicts are exact
 _MOST_CUT, _CUT_FACTOR = 0.6, 4
 _MOST_ROUNDS, _UNFINISHED_SHARE = 12, 0.01
@@ -104,11 +107,10 @@ def _approach(
     nearest: Nearest, stages: list[Stage], guide: Victim | None, advance: Callable[[], None]
 ) -> bool:
     """Returns whether the distances stopped shrinking."""
-    if guide:
-        _from_the_inputs(nearest, guide)
+    is_rugged = guide is not None and _from_the_inputs(nearest, guide)
     _from_anywhere(nearest)
     advance()
-    if guide and guide.exact:
+    if guide and is_rugged:
         _from_afar(nearest, guide)
     advance()
     return _undercut(nearest, stages, guide)
@@ -119,8 +121,10 @@ def _checks(found: Examination) -> list[Stage]:
     stages = found.stages("standard")
     if not found.is_plain:
         return stages
-    others = (stage for stage in stages if not isinstance(stage.attack, BoundaryWalk))
-    return [replace(stage, closest_only=True, passes=1) for stage in others]
+    # Of the long attacks, only those without gradients can see what the walks cannot.
+    patches = [Stage(stage.attack) for stage in stages if isinstance(stage.attack, Patches)]
+    others = (stage for stage in stages if not stage.closest_only or isinstance(stage.attack, Square))
+    return patches + [replace(stage, closest_only=True, passes=1) for stage in others]
 
 
 def _guide(found: Examination) -> Victim | None:
@@ -133,24 +137,33 @@ def _guide(found: Examination) -> Victim | None:
     return victim if masking.has_gradients else None
 
 
-def _from_the_inputs(nearest: Nearest, guide: Victim) -> None:
-    """Short walks to many classes, longer ones to the nearest few, and a fine one to the nearest of all."""
-    rows = nearest.right
+def _from_the_inputs(nearest: Nearest, guide: Victim) -> bool:
+    """Short walks to many classes, longer ones to the nearest few, and a fine one to the nearest of all.
+
+    Returns whether the boundary is rugged, which shows in what a kick gains on the plain walks.
+    """
+    rows, is_rugged = nearest.right, False
     ball = nearest.ball[rows]
     trails = Trails.towards(guide, ball, nearest.labels[rows], ball.centre, TARGETS if guide.exact else 3)
     trails.walk(_SCOUT)
     trails = trails.best(3 if guide.exact else 1)
     trails.walk(_APPROACH)
     if guide.exact:
-        trails = trails.best(2)
-        trails.walk(trails.kicking)
-    _finish(nearest, rows, trails)
+        plain = trails.best()
+        trails = replace(
+            trails.best(2), ball=nearest.around(rows, ball.norm.length(plain.points - ball.centre))
+        )
+        trails.kick()
+        gain = (1 - trails.best().distance / plain.distance).nan_to_num(1.0).mean().item()
+        is_rugged = gain > _RUGGED_GAIN
+    _finish(nearest, rows, trails, POLISH if is_rugged else _LONG)
+    return is_rugged
 
 
-def _finish(nearest: Nearest, rows: Tensor, trails: Trails) -> None:
+def _finish(nearest: Nearest, rows: Tensor, trails: Trails, polish: BoundaryStep = POLISH) -> None:
     trails = trails.best()
     if trails.victim.exact:
-        trails.walk(POLISH)
+        trails.walk(polish)
     nearest.offer(rows, trails.points, "boundary")
 
 
@@ -166,25 +179,17 @@ def _from_anywhere(nearest: Nearest) -> None:
 
 
 def _from_afar(nearest: Nearest, guide: Victim) -> None:
-    """A rugged boundary has nearer places than the first walks found. A trial on a few rows shows it."""
-
-    def mean_gain(rows: Tensor) -> float:
-        before = nearest.distance[rows]
-        trails = Trails.from_afar(guide, nearest.around(rows, before), nearest.labels[rows])
-        trails.kick(until_inside=False)
+    """A rugged boundary has nearer places than the first walks found."""
+    if len(rows := nearest.right[nearest.distance[nearest.right].isfinite()]):
+        trails = Trails.from_afar(guide, nearest.around(rows, nearest.distance[rows]), nearest.labels[rows])
+        trails.race(_WORTHWHILE * _spread(nearest.distance[rows]))
         _finish(nearest, rows, trails)
-        return 1 - (nearest.distance[rows] / before).mean().item()
 
-    rows = nearest.right[nearest.distance[nearest.right].isfinite()]
-    rows = rows[torch.randperm(len(rows), device=rows.device)]
-    if len(rows) == 0 or mean_gain(rows[:_TRIAL_ROWS]) < _LEAST_TRIAL_GAIN:
-        return
-    if len(rows) > _TRIAL_ROWS:
-        mean_gain(rows[_TRIAL_ROWS:])
-    # A later pass brings a few rows much nearer, which a trial would miss.
-    for _ in range(_MOST_FURTHER_PASSES):
-        if mean_gain(rows) < _LEAST_FURTHER_GAIN:
-            return
+
+def _spread(distance: Tensor) -> float:
+    """The interquartile range over the median, within limits, since a few inputs tell little of it."""
+    low, median, high = distance.nan_to_num().quantile(distance.new_tensor([0.25, 0.5, 0.75]))
+    return ((high - low) / median).nan_to_num().clamp(*_SPREADS).item()
 
 
 def _undercut(nearest: Nearest, stages: list[Stage], guide: Victim | None) -> bool:
@@ -200,6 +205,9 @@ def _undercut(nearest: Nearest, stages: list[Stage], guide: Victim | None) -> bo
         radii = ((1 - cut[rows]) * nearest.distance[rows]).nan_to_num(posinf=_span(nearest.ball))
         search = Search(victim, nearest.around(rows, radii), nearest.labels[rows])
         search.offer(search.everyone, search.ball.centre)
+        if victim.exact:
+            search.attack_name = "boundary"
+            search.offer(search.everyone, search.ball.project(nearest.points[rows]))
         useful = [stage for stage in stages if stage.run(search, "float32")]
         stages = useful if number == 0 else stages
         nearest.offer(rows, search.points, search.found_by)

@@ -130,7 +130,9 @@ def attack(
     if share < 1:
         doubts.append(f"Only {share:.0%} of the images were attacked, so this is no robust accuracy.")
     # For one draw, the last attack to gain anything at all gets the name.
-    searched = sum(name in ("square", "spsa") for name in result.fooled_by) * (result.target != "draw")
+    searched = sum(name in ("square", "patches", "spsa") for name in result.fooled_by) * (
+        result.target != "draw"
+    )
     if not doubts and searched > _SEARCH_SHARE * len(result.robust):
         doubts.append(_FOUND_BY_SEARCH)
     if sum(last_gains) > _SEARCH_SHARE * len(result.robust) and victim.exact:

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from lit_crdp.attacks.apgd import SteppedAttack
 from lit_crdp.attacks.loop import by_differences, by_value
 from lit_crdp.attacks.losses import pooled_margin
-from lit_crdp.attacks.rules import DecayingStep, RandomSquares
+from lit_crdp.attacks.rules import DecayingStep, RandomSquares, SmallSquares
 from lit_crdp.attacks.search import Search
 
 _KEEPING_UP = 0.5  # of the rise in error that the earlier attacks achieved
+_MOST_ROUNDS, _HOPE = 16, 20  # a row goes on while so many rounds like its recent ones would fool it
 
 
 @dataclass
@@ -43,6 +45,25 @@ class Square(SteppedAttack):
         start = ball.project(ball.centre + ball.radius * ball.norm.unit(signs))
         # Reduced precision would round away the small gains that the search lives on.
         return search.climb(rows, start, RandomSquares(steps), None, estimator=by_value, precision="float32")
+
+
+@dataclass
+class Patches(SteppedAttack):
+    """Small squares, tried on the worst point so far, in rounds of `steps` while they bring it closer.
+
+    A gradient sees one value of each max pool, but the pool's output falls only if all of them do.
+    """
+
+    steps: int = 200
+
+    def apply(self, search: Search, rows: Tensor, precision: str) -> None:
+        recent_gain = torch.zeros_like(search.error)
+        for _ in range(_MOST_ROUNDS):
+            before, rule = search.error.clone(), SmallSquares(self.steps)
+            search.climb(rows, search.points[rows], rule, None, estimator=by_value, precision="float32")
+            recent_gain = (search.error - before).maximum(recent_gain / 2)
+            if len(rows := search.still_robust(rows[(_HOPE * recent_gain > -search.error)[rows]])) == 0:
+                return
 
 
 @dataclass

@@ -1,8 +1,8 @@
 """Find an ensemble inside a user's module, and rebuild it as one whose members the attacks can see."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
-from lit_crdp.attacks.masking.unmasked import with_networks
+from lit_crdp.attacks.masking.unmasked import networks_in, with_networks
+from lit_crdp.attacks.tallies import is_ensemble
 from lit_crdp.classifiers import Committee, Mixture
 from lit_crdp.classifiers.ensembles import WeightedMembers
 from lit_crdp.classifiers.structure import with_members
 from lit_crdp.execution import seeded
+from lit_crdp.execution.state import redirected
 
 _CALLS, _ROWS = 48, 3  # enough calls to meet nearly every member of a mixture that draws one for each
 Forward = Callable[..., Tensor]
@@ -58,6 +60,16 @@ def reveal(model: nn.Module, example: Tensor, classes: int) -> Revealed | None:
     return Revealed(twin, any(guesses)) if guesses else None
 
 
+def doubts_about_members(model: nn.Module, example: Tensor, classes: int) -> list[str]:
+    """For a model in which `reveal` finds nothing. Call it under `measuring`."""
+    with seeded(example.device, "members"):
+        found = any(is_ensemble(network, example, classes) for network in networks_in(model))
+    return [
+        "The network behaves like a vote or a mixture of several classifiers that are not modules, so the "
+        "ensemble attacks could not run, and the figure may be too high. Give it as a Committee or a Mixture."
+    ] * found
+
+
 class _Answered(Exception):
     """Carries a member's output past the code that would combine it."""
 
@@ -90,26 +102,10 @@ class Member(nn.Module):
             return inputs.new_zeros(rows, self._classes)
 
         try:
-            with _rerouted(dict.fromkeys(heads, skip if self._together else answer) | {self.head: answer}):
+            with redirected(dict.fromkeys(heads, skip if self._together else answer) | {self.head: answer}):
                 return network(inputs)
         except _Answered as answered:
             return answered.args[0]
-
-
-@contextmanager
-def _rerouted(forwards: Mapping[nn.Module, Forward]) -> Iterator[None]:
-    """Each module runs another function, wherever the user's code keeps it."""
-    earlier = {module: vars(module).get("forward") for module in forwards}
-    try:
-        for module, forward in forwards.items():
-            vars(module)["forward"] = forward
-        yield
-    finally:
-        for module, own in earlier.items():
-            if own is None:
-                del vars(module)["forward"]
-            else:
-                vars(module)["forward"] = own
 
 
 def _member_calls(network: nn.Module, example: Tensor, classes: int) -> Counter[nn.Module]:
@@ -163,7 +159,7 @@ def _fed_by_others(network: nn.Module, example: Tensor, modules: list[nn.Module]
 
         return call
 
-    with _rerouted({module: poisoned(module, module.forward) for module in modules}), suppress(Exception):
+    with redirected({module: poisoned(module, module.forward) for module in modules}), suppress(Exception):
         network(example.clone())  # which may refuse NaN once its members have run
     return fed
 

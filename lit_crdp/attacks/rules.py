@@ -1,5 +1,6 @@
-"""Step rules: fixed, fading, narrowing, self-tuning, and a random search that needs no gradient."""
+"""Step rules: fixed, fading, narrowing, annealed, self-tuning, and a random search that needs no gradient."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -7,9 +8,10 @@ import torch
 from torch import Tensor
 
 from lit_crdp.attacks.loop import LossAndGradient, State, StepRule, choose
-from lit_crdp.threat import Ball, Linf, per_row
+from lit_crdp.threat import L1, L2, Ball, Linf, per_row
 
 _BLUR = 1.5
+_SMALL_SHARES = (-1.6, -2.6)  # powers of ten
 
 
 def _lowest(points: Tensor) -> Tensor:
@@ -77,6 +79,66 @@ class FunnelStep(StepRule):
             return points, points
         typical_shift = (points - ball.centre).flatten(1).square().mean(1).sqrt()
         return ball.in_box(points + per_row(_BLUR * typical_shift, points) * torch.randn_like(points)), points
+
+    def result(self, state: State) -> Tensor:
+        return state[1]
+
+
+def typical_change(ball: Ball) -> Tensor:
+    """The root mean square of the longest change in each l1 or l2 ball, shaped to broadcast."""
+    length = ball.radii
+    if isinstance(ball.norm, L1) and ball.box is not None:
+        length = length.minimum((length * (ball.box[1] - ball.box[0])).sqrt())
+    return per_row(length / ball.centre[0].numel() ** 0.5, ball.centre)
+
+
+@dataclass(frozen=True)
+class AnnealedStep(StepRule):
+    """Steps along an average of gradients at blurred points, while the blur fades to nothing.
+
+    The blur wakes units that are flat at the point itself, so their inputs can compete for the radius.
+
+    Args:
+        widths, sizes: The first and the last radius of the ball, in radii, and size of a step, in widths.
+        blur: At first, in typical changes of Gaussian noise. The best points in linf are corners, so there
+            this share of the values moves to a random face of the cube instead.
+        memory: The weight of earlier gradients.
+    """
+
+    steps: int
+    widths: tuple[float, float]
+    sizes: tuple[float, float]
+    blur: float
+    memory: float = 0.7
+
+    @property
+    def stays_inside(self) -> bool:
+        return False
+
+    def schedule(self, ball: Ball) -> Tensor:
+        widths = torch.linspace(*self.widths, self.steps)
+        sizes = torch.logspace(math.log10(self.sizes[0]), math.log10(self.sizes[1]), self.steps)
+        blurs = torch.linspace(self.blur, self.blur / self.steps, self.steps)
+        return torch.stack([widths, sizes, blurs], dim=1).to(ball.centre)
+
+    def start(self, ball: Ball, points: Tensor) -> State:
+        return points, points, torch.zeros_like(points)
+
+    def step(self, ball: Ball, state: State, estimate: LossAndGradient, setting: Tensor) -> State:
+        (width, size, blur), average = setting, estimate.gradient.nan_to_num().lerp(state[2], self.memory)
+        ball = replace(ball, radius=width * ball.radius)
+        points = ball.project(state[1])
+        # A step in l2 would spend its length on values that the box stops.
+        direction = average * (ball.room(points, average) > 0) if isinstance(ball.norm, L2) else average
+        points = ball.step(points, direction, size * ball.radius)
+        if not isinstance(ball.norm, Linf):
+            return (
+                ball.in_box(points + blur * typical_change(ball) * torch.randn_like(points)),
+                points,
+                average,
+            )
+        (low, high), draws = ball.bounds, torch.empty_like(points).uniform_(-1, 1)
+        return high.where(draws > 0, low).where(draws.abs() < blur, points), points, average
 
     def result(self, state: State) -> Tensor:
         return state[1]
@@ -190,6 +252,13 @@ class RandomSquares(StepRule):
 
     def result(self, state: State) -> Tensor:
         return state[1]
+
+
+class SmallSquares(RandomSquares):
+    """The last, finest steps of that search."""
+
+    def schedule(self, ball: Ball) -> Tensor:
+        return torch.logspace(*_SMALL_SHARES, self.steps).to(ball.centre)
 
 
 def _takes_corners(ball: Ball) -> bool:

@@ -8,8 +8,8 @@ from lit_crdp.attacks.apgd import APGD, Funnel
 from lit_crdp.attacks.base import Attack, victim_of
 from lit_crdp.attacks.climber import LatticeClimber
 from lit_crdp.attacks.differences import FiniteDifferences
-from lit_crdp.attacks.gradient_free import SPSA, Square
-from lit_crdp.attacks.hidden import reveal
+from lit_crdp.attacks.gradient_free import SPSA, Patches, Square
+from lit_crdp.attacks.hidden import doubts_about_members, reveal
 from lit_crdp.attacks.masking import Masking, diagnose
 from lit_crdp.attacks.pgd import FGSM, PGD
 from lit_crdp.attacks.stage import Stage
@@ -39,7 +39,7 @@ class Examination:
     @property
     def is_plain(self) -> bool:
         """Whether the model is one deterministic network with sound gradients."""
-        is_single = self.victim.exact and len(self.victim.draws) == 1 and self.hidden is None
+        is_single = self.victim.exact and len(self.victim.draws) == 1 and not (self.hidden or self.doubts)
         return is_single and all(finding.smooth and not finding.has_twin for finding in self.masking.findings)
 
     def stages(self, suite: str) -> list[Stage]:
@@ -62,6 +62,8 @@ def examine(victim: Victim, ball: Ball) -> Examination:
         hidden = Examination(twin, norm, masking_of(twin), None, [])
         # A vote has no gradient of its own: what counts is whether its members have.
         doubts = hidden.masking.doubts + revealed.doubts
+    else:
+        doubts += doubts_about_members(victim.model, victim.example, victim.classes)
     for doubt in doubts:
         log.warning(doubt)
     return Examination(victim, norm, masking, hidden, doubts)
@@ -73,6 +75,8 @@ def standard(victim: Victim, masking: Masking, norm: str) -> list[Stage]:
     stages = _with_gradients(_gradient_stages(victim), masking) + _for_masks(victim, masking, norm)
     if not masking.twin_has_gradients:
         stages += [Stage(SPSA()), *([Stage(square)] if victim.exact else [])]
+    if victim.exact and norm == "linf":
+        stages += [Stage(Patches(), closest_only=True, passes=1)]
     last = Stage(square, closest_only=True) if victim.exact else _under_noise(SPSA(steps=25))
     if masking.saturates:  # a search needs outputs that change
         stages += [Stage(BPDA(twin=masking.twin(peaked=False), stages=[last]))]

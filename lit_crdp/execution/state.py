@@ -79,7 +79,8 @@ def substituted(model: nn.Module, substitutes: Mapping[Any, Tensor]) -> Iterator
 
 @contextmanager
 def redirected(forwards: Mapping[nn.Module, Callable[..., Any]]) -> Iterator[None]:
-    """Run each module with another `forward`. None may have one of its own, apart from that of its class."""
+    """Run each module with another `forward`, wherever the user's code keeps the module."""
+    earlier = {module: vars(module)["forward"] for module in forwards if "forward" in vars(module)}
     try:
         for module, forward in forwards.items():
             vars(module)["forward"] = forward
@@ -87,6 +88,8 @@ def redirected(forwards: Mapping[nn.Module, Callable[..., Any]]) -> Iterator[Non
     finally:
         for module in forwards:
             vars(module).pop("forward", None)
+        for module, forward in earlier.items():
+            vars(module)["forward"] = forward
 
 
 def random_bookmark(device: torch.device) -> Callable[[], None]:

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from lit_crdp import Committee, Mixture, attack, min_distance
-from lit_crdp.attacks.hidden import reveal
+from lit_crdp.attacks.hidden import doubts_about_members, reveal
+from lit_crdp.networks import as_network
 from tests.attacks.linear import half_space
 
 AXES = torch.eye(2, dtype=torch.float64)
@@ -76,3 +77,87 @@ def test_layers_that_follow_the_logits_are_no_ensemble():
         reveal(nn.Sequential(inner, nn.BatchNorm1d(3), nn.Linear(3, 3)).eval(), torch.rand(8, 3), 3) is None
     )
     assert reveal(Committee([inner, nn.Linear(3, 3)]), torch.rand(8, 3), 3) is None
+
+
+class Batched(nn.Module):
+    """Three members in one layer. `score` gives their logits, shaped (members, rows, classes)."""
+
+    def __init__(self, score, combine, classes=4):
+        super().__init__()
+        self.weight, self.score, self.combine = nn.Parameter(torch.randn(3, classes, 16)), score, combine
+
+    def forward(self, images):
+        return self.combine(self.score(self.weight, images.flatten(1)))
+
+
+def grouped(weight, inputs):
+    outputs = nn.functional.conv1d(inputs.repeat(1, 3)[..., None], weight.flatten(0, 1)[..., None], groups=3)
+    return outputs.reshape(len(inputs), 3, -1).transpose(0, 1)
+
+
+def by_einsum(weight, inputs):
+    return torch.einsum("mcd,nd->mnc", weight, inputs)
+
+
+def soft(logits):
+    return sum(one.softmax(1) * share for one, share in zip(logits, (0.6, 0.3, 0.1), strict=True))
+
+
+def hard(logits):
+    return nn.functional.one_hot(logits.argmax(2), 4).sum(0).float()
+
+
+def for_each_call(logits):
+    return logits[random.randrange(3)]
+
+
+def drawn_under_noise(logits):
+    rows = torch.arange(logits.shape[1])
+    return (logits + torch.randn_like(logits))[torch.randint(3, rows.shape), rows]
+
+
+SCORES = {
+    "einsum": by_einsum,
+    "grouped": grouped,
+    "vmap": lambda weight, inputs: torch.vmap(lambda one: inputs @ one.T)(weight),
+}
+IMAGES = torch.rand(8, 1, 4, 4, generator=torch.Generator().manual_seed(0))
+
+
+@torch.no_grad()
+def is_marked(model, classes=4):
+    return bool(doubts_about_members(as_network(model, IMAGES), IMAGES, classes))
+
+
+@pytest.mark.parametrize("combine", [soft, hard, for_each_call, drawn_under_noise])
+@pytest.mark.parametrize("score", SCORES)
+def test_members_in_one_layer_are_marked(score, combine):
+    assert is_marked(Batched(SCORES[score], combine))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_members_in_one_graph_are_marked():
+    parts = nn.ModuleList(nn.Sequential(nn.Flatten(), nn.Linear(16, 4)) for _ in range(2))
+    model = Own(parts, lambda parts, images: sum(part(images).softmax(1) for part in parts).log()).eval()
+    traced, labels = torch.jit.trace(model, IMAGES), model(IMAGES).argmax(1)
+    assert is_marked(torch.jit.freeze(traced)) and is_marked(torch.export.export(model, (IMAGES[:2],)))
+    assert ["not modules" in doubt for doubt in attack(traced, IMAGES, labels, "linf", 1.0).doubts] == [True]
+
+
+def test_members_with_one_logit_are_marked():
+    assert is_marked(Batched(by_einsum, lambda logits: logits.sigmoid().mean(0), classes=1), classes=2)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda logits: logits.mean(0),  # as in global average pooling of class maps
+        lambda logits: logits.amax(0).softmax(1),
+        lambda logits: (logits[0] + 0.05 * logits[1]).log_softmax(1),
+        lambda logits: logits.softmax(2)[0],  # as with auxiliary heads, or a head on every token
+        lambda logits: (logits + torch.randn_like(logits)).sum(0),
+    ],
+)
+def test_networks_that_count_no_votes_are_not_marked(combine, classes):
+    assert not is_marked(Batched(by_einsum, combine, classes), classes)

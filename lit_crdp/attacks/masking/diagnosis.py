@@ -12,7 +12,7 @@ from lit_crdp.attacks.masking.gradient_check import agreement, lead_and_gradient
 from lit_crdp.attacks.masking.saturation import find_logits
 from lit_crdp.attacks.masking.staircase import Staircase
 from lit_crdp.attacks.masking.torchscript import has_script, interpreted
-from lit_crdp.attacks.masking.unmasked import Remedy, Unmasked, with_networks
+from lit_crdp.attacks.masking.unmasked import Remedy, Unmasked, networks_in, with_networks
 from lit_crdp.classifiers import Committee
 from lit_crdp.execution import seeded
 from lit_crdp.threat import Ball
@@ -98,24 +98,18 @@ class Masking:
 
 def diagnose(model: nn.Module, ball: Ball, soft_scores: bool = False) -> Masking:
     """From a few inputs at the ball's centre. Call it under `measuring`."""
-    example, networks, findings = ball.centre, [], []
+    example, findings = ball.centre, []
     low, high = ball.box or (
         example.min().item() - ball.largest_radius,
         example.max().item() + ball.largest_radius,
     )
     probes = example[torch.arange(_PROBES, device=example.device) % len(example)]
-
-    def note(network: nn.Module) -> nn.Module:
-        networks.append(network)
-        return network
-
-    with_networks(model, note)
     # Where softmaxes are averaged, a temperature would change the answers.
     votes = [module.vote for module in model.modules() if isinstance(module, Committee)]
     staircase, codec = None, None
     may_temper = not soft_scores and not any("soft" in vote for vote in votes)
     with seeded(example.device, "masking"):
-        for network in networks:
+        for network in networks_in(model):
             findings.append(finding := _examine(network, probes, low, high, may_temper))
             if staircase is None and not finding.smooth:
                 staircase = Staircase.find(_repeatable(Unmasked(network, finding.remedy)), probes, low, high)

@@ -65,3 +65,15 @@ def with_networks(model: nn.Module, change: Callable[[nn.Module], nn.Module]) ->
     twin = copy(model)
     twin._modules = model._modules | parts
     return twin
+
+
+def networks_in(model: nn.Module) -> list[nn.Module]:
+    """In the order in which `with_networks` meets them."""
+    networks = []
+
+    def note(network: nn.Module) -> nn.Module:
+        networks.append(network)
+        return network
+
+    with_networks(model, note)
+    return networks
