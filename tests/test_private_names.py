@@ -4,6 +4,7 @@ from pkgutil import resolve_name
 
 import pytest
 from lightning import Trainer
+from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 
 
@@ -11,6 +12,7 @@ from torch import nn
     "name",
     [
         "lightning.pytorch.trainer.connectors.checkpoint_connector:_CheckpointConnector._hpc_resume_path",
+        "lightning.pytorch.trainer.connectors.signal_connector:_SignalConnector.register_signal_handlers",
         "optuna.storages:RDBStorage._get_stale_trial_ids",
         "torch:_foreach_copy_",
         "torch.cpu:_is_avx512_bf16_supported",
@@ -37,5 +39,6 @@ def test_a_module_keeps_its_parts_and_hooks_in_these_dictionaries():
 
 def test_a_trainer_has_these_parts():
     trainer = Trainer(logger=False)
-    assert trainer._checkpoint_connector.trainer is trainer
+    assert trainer._checkpoint_connector.trainer is trainer._signal_connector.trainer is trainer
+    assert DDPStrategy(start_method="spawn")._start_method == "spawn"
     assert callable(trainer.fit_loop._data_source.dataloader)

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from lit_crdp.cli import main
+from lit_crdp.cluster import ranks
 
 ROOT = Path(__file__).parent.parent
 NETWORK = "tests.tiny.Perceptron"
@@ -53,7 +54,7 @@ class Telling(Perceptron):
     """Saves the first training batch of each rank."""
 
     def forward(self, images):
-        path = Path(os.environ["FIRST_BATCHES"], f"{os.environ.get('LOCAL_RANK')}.pt")
+        path = Path(os.environ["FIRST_BATCHES"], f"{ranks.rank}.pt")
         if self.training and not path.exists():
             torch.save(images, path)
         return super().forward(images)

@@ -17,6 +17,7 @@ from lit_crdp.callbacks.certificate_tables import (
 from lit_crdp.callbacks.collapse import IsCollapsed
 from lit_crdp.callbacks.grouped import Group, GroupedEvaluation
 from lit_crdp.certification import Certificates, Certification, Certifier, Reach, radius_name
+from lit_crdp.cluster import ranks
 from lit_crdp.data import Images
 from lit_crdp.errors import check_count
 from lit_crdp.execution import derive_seed
@@ -95,16 +96,25 @@ class FullCertification(GroupedEvaluation):
         self._settings, self._is_collapsed = settings, is_collapsed
 
     def begin(self, classifier: nn.Module, example: Tensor) -> None:
-        # A certificate is about the network as it was run, so resuming keeps the precision.
-        record, settings = self.evaluation.groups_path / "precision.json", self._settings
-        if record.exists():
-            settings = replace(settings, precision=read_json(record)["precision"])
         # The network is probed on images from all over the split, whose first group may hold one class.
         example = self.images.sample(len(example)).to(example.device).batch(slice(None))[0]
-        self._certifier = Certifier(
-            classifier, example, settings, self.evaluation.settings["seed"], len(self.images)
+
+        def certifier(precision: str) -> Certifier:
+            settings = replace(self._settings, precision=precision)
+            return Certifier(
+                classifier, example, settings, self.evaluation.settings["seed"], len(self.images)
+            )
+
+        # A certificate is about the network as it was run, so resuming and other ranks keep the precision.
+        record = self.evaluation.groups_path / "precision.json"
+        self._certifier = certifier(
+            read_json(record)["precision"] if record.exists() else self._settings.precision
         )
-        write_json(record, {"precision": self._certifier.sampler.precision})
+        precision = ranks.from_main("the precision", self._certifier.sampler.precision)
+        if ranks.is_main:
+            write_json(record, {"precision": precision})
+        elif precision != self._certifier.sampler.precision:
+            self._certifier = certifier(precision)
 
     def score(self, group: Group) -> dict[str, Tensor]:
         draws = self._certifier.draw(group.images, group.number, group.progress, group.labels)

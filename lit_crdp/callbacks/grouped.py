@@ -13,6 +13,7 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
 from lit_crdp.callbacks.progress import progress_bar
+from lit_crdp.cluster import ranks
 from lit_crdp.data import Images
 from lit_crdp.intervals import Share
 from lit_crdp.runs import Evaluation, with_paths
@@ -29,7 +30,7 @@ class Group:
 
 
 class GroupedEvaluation(Callback, ABC):
-    """Runs in `Trainer.test` over `groups`. No rank is padded, so each image gives exactly one row."""
+    """Runs in `Trainer.test` over `groups`. Ranks take them in turn, so each image gives exactly one row."""
 
     title: str
 
@@ -53,10 +54,7 @@ class GroupedEvaluation(Callback, ABC):
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._started = time.monotonic()
-        own = {
-            number: len(self._subset(number))
-            for number in self.groups[trainer.global_rank :: trainer.world_size]
-        }
+        own = {number: len(self._subset(number)) for number in self.groups[ranks.rank :: ranks.size]}
         self._pending = {
             number for number, size in own.items() if not self.evaluation.has_group(number, size)
         }
@@ -64,7 +62,7 @@ class GroupedEvaluation(Callback, ABC):
             pl_module.get_submodule("classifier"), self._subset(0).to(pl_module.device).batch(slice(None))[0]
         )
         done = sum(size for number, size in own.items() if number not in self._pending)
-        bar = progress_bar(self.title, sum(own.values()), done, trainer.is_global_zero)
+        bar = progress_bar(self.title, sum(own.values()), done, ranks.is_main)
         self._advance = self._open.enter_context(bar)
 
     def on_test_batch_start(
@@ -87,8 +85,8 @@ class GroupedEvaluation(Callback, ABC):
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._open.close()
-        trainer.strategy.barrier()
-        if trainer.is_global_zero:
+        ranks.wait_for_all("the last group", self.evaluation.path)
+        if ranks.is_main:
             rows = self.evaluation.merged_groups(len(self.groups))
             summary = {
                 "split": self.evaluation.settings["split"],
@@ -98,7 +96,7 @@ class GroupedEvaluation(Callback, ABC):
             seconds = time.monotonic() - self._started
             rows = with_paths(rows, self.files)
             self.evaluation.finish(rows, summary | {"device": pl_module.device.type, "seconds": seconds})
-        trainer.strategy.barrier()
+        ranks.wait_for_all("an evaluation's summary", self.evaluation.path)
 
     def on_exception(self, *args: Any, **kwargs: Any) -> None:
         self._open.close()

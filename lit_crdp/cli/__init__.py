@@ -5,16 +5,16 @@ import codecs
 import io
 import logging
 import os
-import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from lit_crdp import __version__
 from lit_crdp.cli.verdict import as_json, check_result
-from lit_crdp.errors import BelowTheBar, RunFailure, UserError, suggestion
+from lit_crdp.cluster import Ending, ranks, supervise
+from lit_crdp.errors import UserError, suggestion
 from lit_crdp.outside import searching_here
 
 COMMANDS = (
@@ -30,7 +30,8 @@ COMMANDS = (
     "list",
     "reproduce",
 )
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SHARED_AMONG_RANKS = ("evaluate", "fit", "certify", "attack")
+_PLATFORMS = ("linux", "darwin")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -40,28 +41,47 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if sys.platform not in _PLATFORMS:
+        print(
+            f"Error: lit-crdp runs on Linux and macOS, not {sys.platform}. On Windows, use WSL 2.",
+            file=sys.stderr,
+        )
+        return 2
     _print_any_name()
-    words = sys.argv[1:] if arguments is None else [str(word) for word in arguments]
-    as_document, document = "--json" in words, None
+    command = _Command(sys.argv[1:] if arguments is None else [str(word) for word in arguments])
     try:
-        with searching_here(), _messages_on_stderr(), _exit_on_signals():
-            parsed = _parse(words)
-            with _stdout_on_stderr() if as_document else nullcontext():
-                document = parsed.run(parsed)
-            if document is not None and hasattr(parsed, "fail_under"):
-                check_result(document, parsed.fail_under)
-    except (UserError, RunFailure, OSError, MemoryError, BelowTheBar) as error:
-        print(f"Error: {error or type(error).__name__}", file=sys.stderr)
-        document = {"error": str(error)} if document is None else document
-        return 2 if isinstance(error, UserError) else 3 if isinstance(error, BelowTheBar) else 1
+        with searching_here(), _messages_on_stderr():
+            return supervise(command.words, command.run, command.report)
     except SystemExit as stop:
-        if stop.code in [128 + number for number in _STOP_SIGNALS]:
-            print("Stopped. The same command resumes from the last saved work.", file=sys.stderr)
         return int(stop.code or 0)
-    finally:
-        if as_document and document is not None:
+
+
+class _Command:
+    def __init__(self, words: list[str]) -> None:
+        self.words, self._owes_document = words, "--json" in words
+
+    def run(self) -> None:
+        parsed = _parse(self.words)
+        if parsed.command in _SHARED_AMONG_RANKS:
+            ranks.join()
+        if not ranks.is_main:
+            logging.getLogger("lit_crdp").setLevel(logging.ERROR)  # the first rank says the same
+        with _stdout_on_stderr() if parsed.json else nullcontext():
+            document = parsed.run(parsed)
+        if document is not None:
+            self._print(document)
+            if hasattr(parsed, "fail_under"):
+                check_result(document, parsed.fail_under)
+
+    def report(self, ending: Ending) -> None:
+        print(ending, file=sys.stderr)
+        if ending.is_error:
+            self._print({"error": ending.message})
+
+    def _print(self, document: Any) -> None:
+        if self._owes_document and ranks.is_main:
+            self._owes_document = False
             print(as_json(document))
-    return 0
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -130,16 +150,3 @@ def _messages_on_stderr() -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         log.setLevel(logging.NOTSET)
-
-
-@contextmanager
-def _exit_on_signals() -> Iterator[None]:
-    """Left to Lightning, SIGTERM would exit with status 0 and Ctrl-C with 1."""
-    earlier = {
-        number: signal.signal(number, lambda number, _: sys.exit(128 + number)) for number in _STOP_SIGNALS
-    }
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

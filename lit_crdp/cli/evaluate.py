@@ -41,7 +41,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--run_dir", metavar="DIR", help="default: runs/evaluate-<hash of the settings>")
     parser.add_argument("--seed", type=count)
     parser.add_argument("--accelerator", help="cpu or gpu (default: the best there is)")
-    parser.add_argument("--devices", type=count, help="devices that share the images (default: 1)")
+    options.add_devices(parser)
     options.add_fail_under(parser, "certified")
     parser.epilog = (
         "Any setting of fit can be added by its dotted name, as in --data.image_size 64. "

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_crdp.cli import options
+from lit_crdp.cluster import ranks
 from lit_crdp.errors import UserError
 from lit_crdp.experiment.reading import PRESETS, read_arguments, shipped
 from lit_crdp.imports import importing
@@ -36,10 +37,13 @@ def run(arguments: Namespace) -> dict[str, Any] | None:
     settings = read_arguments([*(f"--config={name}" for name in arguments.config), *arguments.overrides])
     if not settings:
         raise UserError("fit needs a config, as in: fit --config mnist-quick")
+    if ranks.size > 1:
+        settings = [("config", {"trainer": ranks.launch.layout}), *settings]
 
     with importing():
         from lit_crdp.experiment.config import resolve_settings
         from lit_crdp.experiment.fit import fit
+        from lit_crdp.experiment.hardware import take_devices
         from lit_crdp.experiment.repetition import config_and_folder
         from lit_crdp.experiment.terminal import print_summary
         from lit_crdp.runs import config_text
@@ -54,6 +58,7 @@ def run(arguments: Namespace) -> dict[str, Any] | None:
         raise UserError(
             "This defense has no certified accuracy for --fail_under. Give that option to attack."
         )
+    take_devices(config["trainer"])
     if (summary := fit(config, run_dir)) is None:
         return None
     print_summary(summary, f"Run folder: {run_dir}")

@@ -59,14 +59,19 @@ def add_run(parser: ArgumentParser) -> None:
         "--data.root", dest="data_root", metavar="DIR", help="the run's data, if it has moved"
     )
     parser.add_argument("--accelerator", default="auto", help="cpu or gpu (default: the best there is)")
-    parser.set_defaults(devices=1)
+    parser.set_defaults(devices=None)
 
 
 def add_images(parser: ArgumentParser) -> None:
     parser.add_argument("--split", type=str.lower, default="test", choices=("train", "validation", "test"))
     parser.add_argument("--images", type=count, help="use this many images, spread over the split")
     parser.add_argument("--seed", type=count, help="default: the run's")
-    parser.add_argument("--devices", type=count, default=1, help="devices that share the images (default: 1)")
+    add_devices(parser)
+
+
+def add_devices(parser: ArgumentParser) -> None:
+    help = "devices of a node that share the images (default: 1, or one for each task of srun or torchrun)"
+    parser.add_argument("--devices", type=count, help=help)
 
 
 def image_count(arguments: Namespace, run: "Run") -> int | None:
@@ -77,9 +82,10 @@ def image_count(arguments: Namespace, run: "Run") -> int | None:
 
 
 def opened_run(arguments: Namespace) -> "Run":
+    from lit_crdp.experiment.hardware import asked_layout, take_devices
     from lit_crdp.experiment.run import open_run
 
-    hardware = {"accelerator": arguments.accelerator, "devices": arguments.devices}
+    take_devices(hardware := {"accelerator": arguments.accelerator} | asked_layout(arguments.devices))
     return open_run(arguments.run_dir, arguments.network, hardware, arguments.data_root, arguments.trust)
 
 

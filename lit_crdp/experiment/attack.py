@@ -144,7 +144,7 @@ def attack_run(
     """Attack a split, resume doing so, or find the finished result."""
     chosen = run.images(split, images)
     settings = run.place(split, chosen, seed) | asdict(plan) | revision(plan.attack)
-    evaluation = run.folder.evaluation("attack", settings)
+    evaluation = run.evaluation("attack", settings)
     run.evaluate(SplitAttack(evaluation, chosen, attack_group_size(run), plan))
     return evaluation
 

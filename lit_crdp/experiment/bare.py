@@ -39,9 +39,7 @@ def with_noise_free_accuracy(summary: dict[str, Any], run: Run) -> dict[str, Any
 def attack_bare(run: Run, plan: AttackPlan, images: int | None) -> Evaluation:
     """Its own kind of evaluation, since no certificate is about this classifier."""
     chosen = run.images("test", images)
-    evaluation = run.folder.evaluation(
-        "bare", run.place("test", chosen) | asdict(plan) | revision(plan.attack)
-    )
+    evaluation = run.evaluation("bare", run.place("test", chosen) | asdict(plan) | revision(plan.attack))
     run.evaluate(_BareAttack(evaluation, chosen, attack_group_size(run, bare(run.classifier)), plan))
     return evaluation
 

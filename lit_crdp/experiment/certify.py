@@ -41,7 +41,7 @@ def evaluate_run(run: Run, split: str = "test") -> Evaluation:
         return certify_run(run, plan.full, split, plan.images)
     images = run.images(split, plan.images)
     vote = {"samples": plan.samples, **plan.vote.settings}
-    evaluation = run.folder.evaluation("accuracy", run.place(split, images) | vote)
+    evaluation = run.evaluation("accuracy", run.place(split, images) | vote)
     size = _VOTED_TOGETHER if is_randomized(run.classifier) else group_size(run.device)
     run.evaluate(PlainAccuracy(evaluation, images, size, plan.full, _collapse_test(run)))
     return evaluation
@@ -70,9 +70,7 @@ def certify_run(
     inputs: dict[str, Any] = {"inputs": "clean"}
     if attack:
         inputs = {"inputs": "attacked", "attack": asdict(attack) | revision(attack.attack)}
-    evaluation = run.folder.evaluation(
-        "certify", run.place(split, chosen, seed) | inputs | _recorded(settings)
-    )
+    evaluation = run.evaluation("certify", run.place(split, chosen, seed) | inputs | _recorded(settings))
     source = evaluation if evaluation.finished else _with_same_counts(run, evaluation)
     if source is None:
         task = partial(AttackedCertification, plan=attack) if attack else FullCertification

@@ -61,9 +61,7 @@ def curve_run(
     """Find a split's nearest fooling points, resume doing so, or find the finished result."""
     chosen = run.images(split, images)
     method = {name: value for name, value in asdict(plan).items() if name != "radii"}
-    evaluation = run.folder.evaluation(
-        "curve", run.place(split, chosen, seed) | method | revision("standard")
-    )
+    evaluation = run.evaluation("curve", run.place(split, chosen, seed) | method | revision("standard"))
     if evaluation.finished and run.is_main:
         evaluation.revise(evaluation.rows, curve_figures(evaluation.rows, plan.radii))
     run.evaluate(SplitCurve(evaluation, chosen, attack_group_size(run), plan))

@@ -10,6 +10,7 @@ from lit_crdp.attacks.suites import ATTACKS, SUITES
 from lit_crdp.certification import passes_per_image
 from lit_crdp.classifiers import bare
 from lit_crdp.conventions import PASSES_IN_A_GRADIENT
+from lit_crdp.cluster import ranks
 from lit_crdp.execution import FastModel, batch_rows, measuring, seeded
 from lit_crdp.experiment.request import Request
 from lit_crdp.experiment.run import Run
@@ -28,7 +29,7 @@ def announce_time(run: Run, request: Request, scales: int) -> None:
     example = chosen.sample(_ROWS).batch(slice(None))[0].to(run.device)
     model = run.classifier.to(run.device)
     with measuring(model, run.device), seeded(run.device, "estimate"):
-        noisy, alone = (_seconds_of_a_pass(one, example) / request.devices for one in (model, bare(model)))
+        noisy, alone = (_seconds_of_a_pass(one, example) / ranks.size for one in (model, bare(model)))
     passes = passes_per_image(reach_for(run.setup, plan.full).rule, device=run.device.type)
     parts = [f"about {_duration(scales * images * passes.expected * noisy)} to certify {images:,} images"]
     if request.attack in (*SUITES, *ATTACKS):

@@ -8,6 +8,7 @@ from lit_crdp.experiment.bare import attack_bare
 from lit_crdp.experiment.config import Config, run_name
 from lit_crdp.experiment.estimate import announce_time
 from lit_crdp.experiment.fit import fitted_run
+from lit_crdp.experiment.hardware import asked_layout, take_devices
 from lit_crdp.experiment.join import join_results
 from lit_crdp.experiment.pooling import pool_attacks
 from lit_crdp.experiment.reading import Settings
@@ -23,6 +24,7 @@ def evaluate(request: Request, overrides: Settings = ()) -> dict[str, Any] | Non
 
     The quick parts come first, and the report is written after each, so that it can be read meanwhile.
     """
+    take_devices({"accelerator": request.accelerator} | asked_layout(request.devices))
     configs = request.configs(overrides)
     main = RunFolder(request.run_dir or Path("runs", run_name("evaluate", configs[0])))
     folders = [main, *(main.at_scale(_scale(config)) for config in configs[1:])]

@@ -58,7 +58,7 @@ class Request:
     run_dir: str | None = None
     seed: int = 0
     accelerator: str = "auto"
-    devices: int = 1
+    devices: int | None = None
 
     def __post_init__(self) -> None:
         self.norm = get_norm(self.norm).name
@@ -100,7 +100,7 @@ class Request:
             "test_only": {},
             "model": model | ({"denoiser": self.denoiser} if self.denoiser else {}),
             "certification": certification | {"radii": radii},
-            "trainer": {"max_epochs": 0, "accelerator": self.accelerator, "devices": self.devices},
+            "trainer": {"max_epochs": 0, "accelerator": self.accelerator},
         }
 
 

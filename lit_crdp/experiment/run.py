@@ -1,7 +1,8 @@
 """A trained run, opened from its folder."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,14 +14,16 @@ from torch import nn
 
 from lit_crdp.analysis.choice import Choice
 from lit_crdp.callbacks import GroupedEvaluation, read_checkpoint
+from lit_crdp.cluster import ranks
 from lit_crdp.data import ImageData, Images
 from lit_crdp.errors import UserError, check_count
 from lit_crdp.experiment.config import Config, Setup, instantiate
 from lit_crdp.experiment.sameness import check_same_network
-from lit_crdp.experiment.trainers import new_trainer
+from lit_crdp.experiment.trainers import evaluating_trainer
 from lit_crdp.networks.weights import load_state
 from lit_crdp.outside import trusting_only
-from lit_crdp.runs import RunFolder, read_json
+from lit_crdp.runs import Evaluation, RunFolder, fingerprint, read_json
+from lit_crdp.runs.files import PARTIAL
 
 EXAMPLE_IMAGES = 32  # on which a classifier is probed
 _READ_WHEN_OPENING = ("seed_everything", "data", "model", "certification")
@@ -66,22 +69,52 @@ class Run:
 
     @property
     def is_main(self) -> bool:
-        """False in the further processes that Lightning starts for further devices."""
-        return self._trainer.is_global_zero
+        return ranks.is_main
 
-    def locked(self) -> AbstractContextManager[None]:
-        return self.folder.locked() if self.is_main else nullcontext()
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The first rank is the folder's only writer. It begins once the others have read what they check."""
+        ranks.wait_for_all("the run's lock")
+        with ExitStack() as stack:
+            if self.is_main:
+                stack.enter_context(self.folder.locked())
+            if ranks.size > 1:
+                self._check_shared()
+            yield
+        ranks.wait_for_all("the run's last record", self.folder.path)
+
+    def evaluation(self, kind: str, settings: Mapping[str, Any]) -> Evaluation:
+        """The folder for these settings, which the first rank makes."""
+        ranks.require_same(f"the settings of {kind}", fingerprint(settings))
+        if self.is_main:
+            self.folder.evaluation(kind, settings)
+        ranks.wait_for_all("an evaluation's folder", self.folder.path)
+        return self.folder.evaluation(kind, settings)
 
     def evaluate(self, task: GroupedEvaluation) -> None:
         """Finish the task's evaluation on the run's devices, from wherever it stands."""
         if not task.evaluation.finished:
             task.files = self.data.files(task.evaluation.settings["split"])
-            trainer = new_trainer({**self.hardware, "precision": "32-true"}, [task])
-            trainer.test(self.setup.defense, [task.groups], verbose=False)
+            evaluating_trainer(self.hardware, [task]).test(self.setup.defense, [task.groups], verbose=False)
+
+    def _check_shared(self) -> None:
+        """With a copy on each node, the first rank would miss the others' work only at the end."""
+        sign = self.folder.path / f".{ranks.from_main('the run folder', secrets.token_hex(4))}{PARTIAL}"
+        if self.is_main:
+            sign.touch()
+        ranks.wait_for_all("a sign in the run folder", self.folder.path)
+        seen = ranks.gather("the sign in the run folder", sign.exists())
+        if self.is_main:
+            sign.unlink()
+        if not all(seen):
+            raise UserError(
+                f"Rank {seen.index(False)} does not see the {self.folder.path} of rank 0. "
+                "All ranks need one run folder, on a shared file system."
+            )
 
     @cached_property
     def _trainer(self) -> Trainer:
-        return new_trainer(self.hardware)
+        return evaluating_trainer(self.hardware)
 
 
 def restore_best(folder: RunFolder, setup: Setup) -> None:

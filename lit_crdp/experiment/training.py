@@ -14,11 +14,14 @@ from lit_crdp.callbacks.checkpoints import write_checkpoint
 from lit_crdp.certification import Certification, OutOfReach, Reach, certify, reach_of
 from lit_crdp.classifiers import has_input_noise
 from lit_crdp.classifiers.drowning import warn_if_drowned
+from lit_crdp.cluster import ranks
 from lit_crdp.errors import UserError
 from lit_crdp.execution import prefer_channels_last
 from lit_crdp.experiment.behaviour import behaviour
 from lit_crdp.experiment.config import Setup
 from lit_crdp.experiment.continuation import Continuation
+from lit_crdp.experiment.ddp import process_group
+from lit_crdp.experiment.hardware import HARDWARE
 from lit_crdp.experiment.inputs import Tensors, given_share, inputs_of, random_weights
 from lit_crdp.experiment.plausibility import check_plausible
 from lit_crdp.experiment.run import EXAMPLE_IMAGES, Run, restore_best
@@ -28,7 +31,7 @@ from lit_crdp.experiment.sameness import (
     record_inputs,
     recorded_data,
 )
-from lit_crdp.experiment.trainers import HARDWARE, new_trainer
+from lit_crdp.experiment.trainers import new_trainer
 from lit_crdp.runs import RunFolder, checksum, write_json
 
 log = logging.getLogger(__name__)
@@ -127,6 +130,7 @@ def _fit(run: Run, callbacks: Sequence[Callback], on_epoch: Callable[[Row], None
     start = [Continuation(setup)] if setup.continue_from and not resuming else []
     callbacks = [*start, *_quick_pass(setup), checkpoints, *progress, *callbacks]
     trainer = new_trainer(setup.trainer, callbacks, defense.stages)
+    ranks.wait_for_all("the first epoch")  # each rank has seen where training stands
     if not resuming and trainer.is_global_zero:
         # A start that was cut short may have had other inputs.
         folder.best_checkpoint.unlink(missing_ok=True)
@@ -136,12 +140,13 @@ def _fit(run: Run, callbacks: Sequence[Callback], on_epoch: Callable[[Row], None
             sample = data.split("train").sample(_IMAGES_FOR_SIGNAL).batch(slice(None))[0].cpu()
             warn_if_drowned(defense.classifier, sample, len(data.class_names))
         prefer_channels_last(defense.classifier, data.split("validation").batch(slice(2))[0])
-        trainer.fit(
-            defense,
-            datamodule=data,
-            ckpt_path=folder.last_checkpoint if resuming else None,
-            weights_only=True,
-        )
+        with process_group(trainer):
+            trainer.fit(
+                defense,
+                datamodule=data,
+                ckpt_path=folder.last_checkpoint if resuming else None,
+                weights_only=True,
+            )
     if trainer.is_global_zero:
         if not folder.best_checkpoint.exists():  # nothing was validated
             checkpoints.save_best(trainer, defense)
@@ -163,7 +168,7 @@ def _fit(run: Run, callbacks: Sequence[Callback], on_epoch: Callable[[Row], None
             "precision": trainer.precision,
         }
         write_json(folder.training_path, record)
-    trainer.strategy.barrier()
+    ranks.wait_for_all("the record of training", folder.path)
 
 
 def _has_quick_pass(setup: Setup) -> bool:

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-import torch
-
+from lit_crdp.cluster.gpus import gpu_names
 from lit_crdp.report import write_report
 from lit_crdp.runs import SweepFolder, write_json
 from lit_crdp.sweep.checks import check_trials
@@ -19,10 +18,10 @@ from lit_crdp.sweep.trials import FitTrials
 def run_sweep(plan: Plan, path: Path, workers: int | None = None, workers_per_gpu: int = 1) -> SweepFolder:
     """Start, resume or join the sweep in `path`, and see it to its end."""
     folder = SweepFolder(path)
-    gpus = 0 if plan.base["trainer"]["accelerator"] == "cpu" else torch.cuda.device_count()
+    gpus = [] if plan.base["trainer"]["accelerator"] == "cpu" else gpu_names()
     environments, trials = worker_environments(gpus, workers, workers_per_gpu), FitTrials(plan, folder)
-    plan.inputs = check_trials(trials, gpus)
-    with live_progress(plan, f"{len(environments)} on {f'{gpus} GPUs' if gpus else 'the CPU'}") as watch:
+    plan.inputs = check_trials(trials, len(gpus))
+    with live_progress(plan, f"{len(environments)} on {f'{len(gpus)} GPUs' if gpus else 'the CPU'}") as watch:
         finished = search(plan, folder, trials, environments, watch)
     # Of several machines, the first does this and the others find it done.
     with folder_lock(folder):

@@ -1,6 +1,7 @@
 """How many workers a machine gets, and what each of them may see."""
 
 import os
+from collections.abc import Sequence
 
 from lit_crdp.errors import check_count
 
@@ -8,17 +9,16 @@ MOST_WORKERS = 256
 _CORES_FOR_CPU_WORKER = 4
 
 
-def worker_environments(gpus: int, workers: int | None = None, per_gpu: int = 1) -> list[dict[str, str]]:
-    """The variables that give each worker one of the `gpus` visible devices, and its share of the cores."""
+def worker_environments(
+    gpus: Sequence[str], workers: int | None = None, per_gpu: int = 1
+) -> list[dict[str, str]]:
+    """The variables that give each worker one of the named `gpus`, and its share of the cores."""
     check_count("--workers_per_gpu", per_gpu, at_most=MOST_WORKERS)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if workers is None:
-        workers = gpus * per_gpu or max(1, cores // _CORES_FOR_CPU_WORKER)
+        workers = len(gpus) * per_gpu or max(1, cores // _CORES_FOR_CPU_WORKER)
     check_count("--workers", workers, at_most=MOST_WORKERS)
-    # A worker's variable replaces ours, so it takes the device's name, not its place in our list.
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    names = [name.strip() for name in visible.split(",")] if visible else [str(gpu) for gpu in range(gpus)]
-    devices = names[:gpus] or [""]
+    devices = gpus or [""]
     # A lone worker keeps the threads that `fit` would have, and so its rounding.
     shares_cores = workers > 1 and "OMP_NUM_THREADS" not in os.environ
     threads = {"OMP_NUM_THREADS": str(max(1, cores // workers))} if shares_cores else {}

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from lit_crdp import CertificationCallback, Noise, Noisy, certify
 from lit_crdp.errors import UserError
-from lit_crdp.experiment.trainers import close_process_group_at_exit
+from lit_crdp.experiment.ddp import close_process_group
 from tests.tiny import ROOT
 
 NOISE = Noise("gaussian", scale=0.1)
@@ -147,5 +147,6 @@ if __name__ == "__main__":
     atexit.register(
         lambda: print(GLOO_THREADS, sum("gloo" in name for name in thread_names()), file=sys.stderr)
     )
-    close_process_group_at_exit()
     sys.stdout.write(json.dumps(figures(None, devices=2)[0]) + "\n")
+    torch.distributed.barrier()
+    close_process_group()

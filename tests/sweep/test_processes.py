@@ -73,10 +73,9 @@ def fates(*choices, **changes):
 
 
 def test_eight_workers_of_two_launchers_finish_exactly_the_grid_from_a_cold_start(
-    storage, folder, tmp_path, wait_for, monkeypatch
+    storage, folder, tmp_path, wait_for
 ):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-7f")
-    toy, environments = Toy(tmp_path, hold=0), worker_environments(gpus=2, per_gpu=2)
+    toy, environments = Toy(tmp_path, hold=0), worker_environments(["5", "GPU-7f"], per_gpu=2)
     with ThreadPoolExecutor() as threads:
         launchers = [threads.submit(search, toy_plan(), folder, toy, environments) for _ in range(2)]
         try:

@@ -6,7 +6,9 @@ import random
 import optuna
 import pandas as pd
 import pytest
+import torch
 
+from lit_crdp.cluster.gpus import gpu_names
 from lit_crdp.errors import UserError
 from lit_crdp.runs import SweepFolder
 from lit_crdp.sweep.devices import worker_environments
@@ -35,26 +37,29 @@ def test_a_grid_trains_every_model_before_it_reuses_one():
 
 
 @pytest.mark.parametrize(
-    ("visible", "arguments", "devices"),
+    ("visible", "counted", "arguments", "devices"),
     [
-        (None, {"gpus": 3}, ["0", "1", "2"]),
-        ("6, 2", {"gpus": 2, "per_gpu": 2}, ["6", "2", "6", "2"]),
-        ("MIG-a,GPU-b", {"gpus": 2, "workers": 3}, ["MIG-a", "GPU-b", "MIG-a"]),
-        ("3,-1,4", {"gpus": 1}, ["3"]),
-        ("0,1", {"gpus": 0, "workers": 2}, ["", ""]),
+        (None, 3, {}, ["0", "1", "2"]),
+        ("6, 2", 2, {"per_gpu": 2}, ["6", "2", "6", "2"]),
+        ("GPU-a,GPU-b", 2, {"workers": 3}, ["GPU-a", "GPU-b", "GPU-a"]),
+        ("MIG-a,MIG-b,MIG-c", 1, {}, ["MIG-a", "MIG-b", "MIG-c"]),
+        ("3,-1,4", 1, {}, ["3"]),
+        ("0,1", 0, {"workers": 2}, ["", ""]),
+        ("MIG-a,MIG-b", 0, {"workers": 1}, [""]),
     ],
 )
-def test_each_worker_sees_one_of_the_visible_devices(monkeypatch, visible, arguments, devices):
+def test_each_worker_sees_one_of_the_visible_devices(monkeypatch, visible, counted, arguments, devices):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: counted)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert [one["CUDA_VISIBLE_DEVICES"] for one in worker_environments(**arguments)] == devices
+    assert [one["CUDA_VISIBLE_DEVICES"] for one in worker_environments(gpu_names(), **arguments)] == devices
 
 
 @pytest.mark.parametrize("workers", [0, 10**6])
 def test_the_number_of_workers_is_limited(workers):
     with pytest.raises(UserError, match="--workers must be at least 1 and at most 256"):
-        worker_environments(0, workers)
+        worker_environments([], workers)
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):

@@ -1,0 +1,60 @@
+"""Run a command so that the first error or signal on any rank ends all of them, with one message."""
+
+import os
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+
+from lit_crdp.cluster.group import ranks
+from lit_crdp.cluster.stopping import EXPECTED_ERRORS, Ending, Stopping
+
+_SECONDS_FOR_THE_CAUSE = 0.5
+
+
+def supervise(words: Sequence[str], work: Callable[[], None], report: Callable[[Ending], None]) -> int:
+    """The exit status of `work`, which is the command `words`. One rank on each node reports an ending."""
+
+    def leave(ending: Ending) -> int:
+        is_shared = ranks.size > 1
+        if ranks.launch.local_rank == 0:
+            report(ending)
+        ranks.leave()
+        if is_shared:
+            _exit_now(ending.status)  # closing a process group would wait for ranks that are gone
+        return ending.status
+
+    stopping = Stopping(ranks.tell, on_overdue=lambda ending: _exit_now(leave(ending)))
+    ranks.words, ranks.on_ending = words, stopping.interrupt
+    with ExitStack() as stack:
+        stack.enter_context(stopping.on_signals())
+        stack.callback(ranks.leave)
+        try:
+            try:
+                work()
+                ranks.finish()
+            finally:
+                stopping.is_unwinding = True
+        except BaseException as error:
+            return leave(_cause(error, stopping))
+    return 0
+
+
+def _cause(error: BaseException, stopping: Stopping) -> Ending:
+    if ranks.size > 1 and not stopping.has_ended:
+        # The error may only follow from another rank's, or be one that the first rank has too.
+        time.sleep(_SECONDS_FOR_THE_CAUSE * (1 if ranks.is_main else 2))
+    if not (stopping.has_ended or isinstance(error, EXPECTED_ERRORS)):
+        if ranks.size == 1:
+            raise error
+        traceback.print_exception(error)
+    origin = None if ranks.is_main else f"rank {ranks.rank} ({socket.gethostname()})"
+    return stopping.end(Ending.by_error(error, origin))
+
+
+def _exit_now(status: int) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
