@@ -14,7 +14,7 @@ os.environ["WANDB_BASE_URL"] = "http://127.0.0.1:9"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["WANDB__STATS_COREWEAVE_METADATA_BASE_URL"] = "http://127.0.0.1:9"
 
-pytest_plugins = ["tests.report.wandb_server"]
+pytest_plugins = ["tests.report.wandb_server", "tests.sweep.postgres"]
 
 DATA = Path(os.environ.get("LIT_CRDP_TEST_DATA", Path(__file__).parent.parent / "data"))
 

@@ -17,7 +17,10 @@ LONGEST_WAIT = timedelta(days=7)  # a rank that fails ends the others by itself,
 
 
 class RanksAsNodes(LightningEnvironment):
-    """To Lightning each rank is a node of one device, which suits any layout and any binding of GPUs."""
+    """To Lightning each rank is a node of one device, which suits any layout and any binding of GPUs.
+
+    Left to look for a cluster itself, Lightning would take a sweep's worker for a rank of the job around it.
+    """
 
     @property
     def creates_processes_externally(self) -> bool:
@@ -28,6 +31,9 @@ class RanksAsNodes(LightningEnvironment):
 
     def local_rank(self) -> int:
         return 0
+
+    def teardown(self) -> None:
+        """The launcher's variables stay."""
 
 
 @contextmanager

@@ -42,10 +42,11 @@ def own_device(hardware: Mapping[str, Any]) -> dict[str, Any]:
     accelerator, devices = _accelerator(hardware), _devices(hardware)
     if (asked := len(devices) * hardware.get("num_nodes", 1)) not in (1, ranks.size):
         raise UserError(f"trainer.devices and num_nodes ask for {asked} devices. Here, use --devices.")
+    place = ranks.launch.local_rank
     if ranks.size > 1 and torch.cuda.device_count() == 1:
         index = 0  # SLURM, or a MIG slice, shows each rank its own GPU alone
     else:
-        index = devices[ranks.launch.local_rank] if len(devices) > 1 else devices[0] + ranks.launch.local_rank
+        index = devices[place] if place < len(devices) else place
     return {"accelerator": accelerator, "devices": 1 if accelerator == "cpu" else [index], "num_nodes": 1}
 
 

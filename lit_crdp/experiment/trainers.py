@@ -7,7 +7,6 @@ from typing import Any
 
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
 
@@ -73,9 +72,7 @@ def _checked(settings: Mapping[str, Any]) -> Trainer:
         logging.getLogger(name).setLevel(logging.WARNING)
     for message in _EXPECTED_WARNINGS:
         warnings.filterwarnings("ignore", message)
-    # Always named, or Lightning would take a sweep's worker for a rank of the job that it runs in.
-    environment = RanksAsNodes() if settings["num_nodes"] > 1 else LightningEnvironment()
-    plugins = [*as_list(settings.get("plugins")), AtomicCheckpointIO(), environment]
+    plugins = [*as_list(settings.get("plugins")), AtomicCheckpointIO(), RanksAsNodes()]
     try:
         trainer = Trainer(**{**settings, **FIXED, "enable_progress_bar": False, "plugins": plugins})
     except (MisconfigurationException, ValueError, TypeError) as error:

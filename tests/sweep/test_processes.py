@@ -25,6 +25,7 @@ from lit_crdp.sweep.plan import Budget
 from lit_crdp.sweep.search import joined, search
 from lit_crdp.sweep.space import Parameter
 from tests.sweep.toy import Toy, toy_plan
+from tests.waiting import wait_for
 
 CELLS = sorted(itertools.product(range(6), [0.1, 0.2, 0.3, 0.4]))
 
@@ -72,9 +73,7 @@ def fates(*choices, **changes):
     return toy_plan(parameters=[Parameter("fate", list(choices))], **changes)
 
 
-def test_eight_workers_of_two_launchers_finish_exactly_the_grid_from_a_cold_start(
-    storage, folder, tmp_path, wait_for
-):
+def test_eight_workers_of_two_launchers_finish_exactly_the_grid_from_a_cold_start(storage, folder, tmp_path):
     toy, environments = Toy(tmp_path, hold=0), worker_environments(["5", "GPU-7f"], per_gpu=2)
     with ThreadPoolExecutor() as threads:
         launchers = [threads.submit(search, toy_plan(), folder, toy, environments) for _ in range(2)]
@@ -90,7 +89,7 @@ def test_eight_workers_of_two_launchers_finish_exactly_the_grid_from_a_cold_star
 
 
 def test_a_killed_worker_a_restarted_server_and_a_killed_launcher_lose_nothing(
-    storage, folder, tmp_path, launch, wait_for
+    storage, folder, tmp_path, launch
 ):
     toy = Toy(tmp_path, hold=6)
     launcher = launch(toy, workers=8)
@@ -121,7 +120,7 @@ def test_a_killed_worker_a_restarted_server_and_a_killed_launcher_lose_nothing(
             assert not any(password in text for text in seen)
 
 
-def test_workers_keep_their_trials_while_the_server_is_away(postgres, folder, tmp_path, launch, wait_for):
+def test_workers_keep_their_trials_while_the_server_is_away(postgres, folder, tmp_path, launch):
     toy = Toy(tmp_path, hold=6)
     launcher = launch(toy, workers=2)
     wait_for(lambda: len(toy.held()) == 2)
@@ -137,7 +136,7 @@ def test_workers_keep_their_trials_while_the_server_is_away(postgres, folder, tm
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_a_signal_hands_back_the_running_trials(folder, tmp_path, launch, wait_for, stop, status):
+def test_a_signal_hands_back_the_running_trials(folder, tmp_path, launch, stop, status):
     toy = Toy(tmp_path, hold=2)
     launcher = launch(toy, workers=1)
     (held,) = wait_for(toy.held)
@@ -159,7 +158,7 @@ def test_a_stored_sweep_resumes_with_a_larger_budget(folder, tmp_path):
     assert sorted(zip(folder.trials.x, folder.trials.y, strict=True)) == CELLS
 
 
-def test_a_frozen_worker_is_ended_and_its_trial_runs_elsewhere(folder, tmp_path, wait_for):
+def test_a_frozen_worker_is_ended_and_its_trial_runs_elsewhere(folder, tmp_path):
     toy = Toy(tmp_path, hold=0)
 
     def freeze(trials):
