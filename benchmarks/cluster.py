@@ -83,9 +83,7 @@ class Campaign:
             wait_for(lambda: self.slurm.job(job)["JobState"] != "RUNNING")
         groups, epochs = self.saved_work()
         seconds = self.seconds_until_gone()
-        was_cut = not self.run.joinpath("summary.json").exists() or (
-            len(rows(self.run)) == 1 and name != "fit"
-        )
+        was_cut = len(rows(self.run)) < len(self.expected[name][0])
         is_kept = groups <= self.saved_work()[0]
         (self.scratch / "dawdle").unlink()
         if fault in ("scancel", "time limit"):
@@ -125,7 +123,9 @@ class Campaign:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--interruptions", type=int, default=20)
-    total, moments = parser.parse_args().interruptions, random.Random(0)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    total, moments = arguments.interruptions, random.Random(arguments.seed)
     with tempfile.TemporaryDirectory() as folder, Slurm(Path(folder)) as slurm:
         (scratch := Path(folder, "work")).mkdir()
         os.environ |= {"ORDERS": str(scratch), "OMP_NUM_THREADS": "1"}

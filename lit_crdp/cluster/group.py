@@ -26,6 +26,7 @@ class Ranks:
     words: Sequence[str] = ()
     on_ending: Callable[[Ending], None] = print
     launch: Launch = field(default_factory=Launch)
+    is_training: bool = False
     _lines: list[Line] = field(default_factory=list)
     _children: list[subprocess.Popen] = field(default_factory=list)
 

@@ -18,12 +18,11 @@ def supervise(words: Sequence[str], work: Callable[[], None], report: Callable[[
     """The exit status of `work`, which is the command `words`. One rank on each node reports an ending."""
 
     def leave(ending: Ending) -> int:
-        is_shared = ranks.size > 1
         if ranks.launch.local_rank == 0:
             report(ending)
         ranks.leave()
-        if is_shared:
-            _exit_now(ending.status)  # closing a process group would wait for ranks that are gone
+        if ranks.is_training:
+            _exit_now(ending.status)  # closing their process group would wait for ranks that are gone
         return ending.status
 
     stopping = Stopping(ranks.tell, on_overdue=lambda ending: _exit_now(leave(ending)))

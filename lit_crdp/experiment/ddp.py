@@ -45,6 +45,7 @@ def process_group(trainer: Trainer) -> Iterator[None]:
     device = trainer.strategy.root_device
     usual = "nccl" if device.type == "cuda" and not are_slices() else "gloo"  # NCCL cannot join MIG slices
     backend = getattr(trainer.strategy, "process_group_backend", None) or usual
+    ranks.is_training = True
     distributed.init_process_group(
         backend,
         store=_store(),
@@ -56,6 +57,7 @@ def process_group(trainer: Trainer) -> Iterator[None]:
     yield
     ranks.wait_for_all("the end of training")
     close_process_group()
+    ranks.is_training = False
 
 
 def close_process_group() -> None:

@@ -41,7 +41,7 @@ def launch(tmp_path):
     launchers = []
 
     def start(toy, workers):
-        program = "import sys, tests.sweep.toy as toy; toy.launch(*sys.argv[1:])"
+        program = "import sys, tests.sweep.toy as toy; sys.exit(toy.launch(*sys.argv[1:]))"
         command = [sys.executable, "-c", program, str(tmp_path), str(toy.hold), str(workers)]
         with (tmp_path / "launcher.log").open("a") as log:
             launchers.append(subprocess.Popen(command, cwd=Path(__file__).parents[2], stderr=log))

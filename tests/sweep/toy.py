@@ -79,11 +79,9 @@ class Toy:
 
 
 def launch(folder, hold, workers):
-    from lit_crdp.cli import _exit_on_signals
+    from lit_crdp.cluster import supervise
     from lit_crdp.runs import SweepFolder
     from lit_crdp.sweep.search import search
 
-    with _exit_on_signals():
-        search(
-            toy_plan(), SweepFolder(Path(folder, "sweep")), Toy(Path(folder), int(hold)), [{}] * int(workers)
-        )
+    toy, sweep = Toy(Path(folder), int(hold)), SweepFolder(Path(folder, "sweep"))
+    return supervise([], lambda: search(toy_plan(), sweep, toy, [{}] * int(workers)), print)
