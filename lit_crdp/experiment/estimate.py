@@ -9,8 +9,8 @@ from lit_crdp.attacks.base import DRAWS
 from lit_crdp.attacks.suites import ATTACKS, SUITES
 from lit_crdp.certification import passes_per_image
 from lit_crdp.classifiers import bare
-from lit_crdp.conventions import PASSES_IN_A_GRADIENT
 from lit_crdp.cluster import ranks
+from lit_crdp.conventions import PASSES_IN_A_GRADIENT
 from lit_crdp.execution import FastModel, batch_rows, measuring, seeded
 from lit_crdp.experiment.request import Request
 from lit_crdp.experiment.run import Run
