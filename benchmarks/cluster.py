@@ -25,7 +25,7 @@ FAULTS = {
     "requeue": ["scontrol", "requeue", "{}"],
 }
 COMMANDS = {
-    "fit": lambda run: fit(run, "--trainer.max_epochs=80", "--selection.patience=null"),
+    "fit": lambda run: fit(run, "--selection.patience=null", epochs=80),
     "certify": lambda run: certify(run, "--images=1000", "--samples=2000", "--stop_early=false"),
     "attack": lambda run: attack(run, "--images=1000", "--steps=400", "--draws=1"),
 }

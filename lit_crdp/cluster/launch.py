@@ -65,7 +65,8 @@ def _from_torchrun(given: Mapping[str, str]) -> Launch:
 
 
 def _from_srun(given: Mapping[str, str]) -> Launch:
-    job = f"{given['SLURM_JOB_ID']}.{given['SLURM_STEP_ID']}"
+    # The port of srun itself tells apart the attempts of a job, and clusters that share a node.
+    job = f"{given['SLURM_JOB_ID']}.{given['SLURM_STEP_ID']}:{given.get('SLURM_SRUN_COMM_PORT')}"
     return Launch(
         rank=int(given["SLURM_PROCID"]),
         size=int(given["SLURM_STEP_NUM_TASKS"]),

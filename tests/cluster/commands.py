@@ -7,8 +7,8 @@ NETWORK = "tests.cluster.networks.Obedient"
 ONE_TASK_A_NODE = ["--ntasks-per-node=1", "--cpus-per-task=1"]
 
 
-def fit(run_dir, *more):
-    return [*tiny.fit_arguments(run_dir, model__network=NETWORK, trainer__max_epochs=3), *more]
+def fit(run_dir, *more, epochs=3):
+    return [*tiny.fit_arguments(run_dir, model__network=NETWORK, trainer__max_epochs=epochs), *more]
 
 
 def certify(run_dir, *more):
