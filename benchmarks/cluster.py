@@ -29,6 +29,7 @@ COMMANDS = {
     "certify": lambda run: certify(run, "--images=1000", "--samples=2000", "--stop_early=false"),
     "attack": lambda run: attack(run, "--images=1000", "--steps=400", "--draws=1"),
 }
+DAWDLING = {"fit": 0.03, "certify": 0.4, "attack": 0.06}  # seconds in each pass, so that no job ends first
 LATEST_MOMENT = 30  # seconds after the job's start, of which imports take the first few
 # With the script's own warning, the time limit itself would never be reached.
 NO_WARNING = "--signal=CONT@1"
@@ -74,7 +75,7 @@ class Campaign:
         return time.monotonic() - started
 
     def interrupt(self, name, fault, moment):
-        (self.scratch / "dawdle").touch()
+        (self.scratch / "dawdle").write_text(str(DAWDLING[name]))
         job = self.begin(name, *[NO_WARNING] * (fault == "time limit"))
         wait_for(lambda: self.slurm.processes("n2"))
         time.sleep(moment)
@@ -101,7 +102,7 @@ class Campaign:
         return verdict == "same", seconds
 
     def fail(self, name, how):
-        (self.scratch / "dawdle").touch()
+        (self.scratch / "dawdle").write_text(str(DAWDLING[name]))
         job = self.begin(name)
         wait_for(lambda: (self.scratch / "log").exists() and any(self.saved_work()))
         if how == "error":

@@ -30,8 +30,7 @@ class Launch:
             # First, since srun may have started torchrun.
             if {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= given.keys():
                 return _from_torchrun(given)
-            # A batch script is no step, and of a terminal's tasks only the first runs what is typed.
-            if "SLURM_STEP_NUM_TASKS" in given and "SLURM_PTY_PORT" not in given:
+            if _is_task_of_a_step(given):
                 return _from_srun(given)
         except (KeyError, ValueError) as error:
             raise UserError(f"A variable that srun or torchrun sets is missing or wrong: {error}") from error
@@ -49,6 +48,13 @@ class Launch:
         meeting = {"MASTER_ADDR": self.address, "MASTER_PORT": self.port, "TORCHELASTIC_RUN_ID": self.job}
         variables = place | meeting | {"TORCHELASTIC_USE_AGENT_STORE": False}
         return {name: str(value) for name, value in variables.items()}
+
+
+def _is_task_of_a_step(given: Mapping[str, str]) -> bool:
+    """A job that is submitted from an interactive one inherits its variables, so no single one can tell."""
+    is_typed = "SLURM_PTY_PORT" in given and os.isatty(0)  # of a terminal's tasks, only the first runs it
+    tasks = given.get("SLURM_STEP_NUM_TASKS")
+    return tasks is not None and tasks == given.get("SLURM_NTASKS") and not is_typed
 
 
 def _from_torchrun(given: Mapping[str, str]) -> Launch:

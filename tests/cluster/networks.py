@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -19,8 +20,8 @@ class Obedient(Perceptron):
         return super().forward(images)
 
     def obey(self, orders):
-        if (orders / "dawdle").exists():
-            time.sleep(0.03)
+        with suppress(OSError, ValueError):
+            time.sleep(float((orders / "dawdle").read_text()))
         is_learning = self.training and torch.is_grad_enabled()
         if is_learning and ranks.rank == 1 and (orders / "fail").exists():
             raise ArithmeticError("the second rank's own")

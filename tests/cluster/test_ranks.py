@@ -90,7 +90,7 @@ def test_a_rank_that_never_comes_is_named(job):
     assert said.startswith("Error: Rank 1 did not arrive") and status == 1
 
 
-STEP = {"JOB_ID": 7, "STEP_ID": 0, "PROCID": 5, "LOCALID": 1, "STEP_NUM_TASKS": 8, "STEP_NUM_NODES": 2}
+STEP = {"JOB_ID": 7, "STEP_ID": 0, "PROCID": 5, "LOCALID": 1, "NTASKS": 8, "STEP_NUM_TASKS": 8, "STEP_NUM_NODES": 2}
 
 
 @pytest.fixture
@@ -113,9 +113,13 @@ def test_under_srun_they_meet_on_the_first_node(in_slurm, nodes, first):
     assert in_slurm(STEP_ID=1).port != launch.port
 
 
-def test_a_batch_script_and_a_terminal_are_alone(in_slurm):
+def test_a_batch_script_and_a_terminal_are_alone_but_not_the_steps_that_they_start(in_slurm, monkeypatch):
     assert in_slurm(JOB_ID=7, NTASKS=8, PROCID=0).size == 1
+    monkeypatch.setattr(os, "isatty", lambda stream: True)
     assert in_slurm(**STEP, STEP_NODELIST="a", PTY_PORT=1).size == 1
+    monkeypatch.setattr(os, "isatty", lambda stream: False)
+    assert in_slurm().size == 8
+    assert in_slurm(NTASKS=1).size == 1  # a batch script that was submitted in that terminal
 
 
 @pytest.mark.parametrize("platform", ["win32", "freebsd14"])
