@@ -46,10 +46,12 @@ def run(arguments: Namespace) -> dict[str, Any] | None:
         from lit_crdp.experiment.hardware import take_devices
         from lit_crdp.experiment.repetition import config_and_folder
         from lit_crdp.experiment.terminal import print_summary
-        from lit_crdp.runs import config_text
+        from lit_crdp.runs import RunFolder, config_text
 
     if arguments.print_config:
-        print(config_text(config := resolve_settings(settings)), end="")
+        config = resolve_settings(settings)
+        if ranks.is_main:
+            print(config_text(config), end="")
         del arguments.fail_under  # there is no result to judge
         return config
     config_name = Path(arguments.config[-1]).stem if arguments.config else "run"
@@ -58,7 +60,8 @@ def run(arguments: Namespace) -> dict[str, Any] | None:
         raise UserError(
             "This defense has no certified accuracy for --fail_under. Give that option to attack."
         )
-    take_devices(config["trainer"])
+    if not RunFolder(run_dir).finished:
+        take_devices(config["trainer"])
     if (summary := fit(config, run_dir)) is None:
         return None
     print_summary(summary, f"Run folder: {run_dir}")

@@ -22,7 +22,8 @@ from lit_crdp.experiment.inputs import first_change
 from lit_crdp.experiment.repetition import check_still_valid
 from lit_crdp.experiment.run import Run, open_run
 from lit_crdp.experiment.sameness import check_same_settings, has_begun
-from lit_crdp.experiment.tracking import tracked
+from lit_crdp.experiment.sync import keep_stricter_mode
+from lit_crdp.experiment.tracking import Tracking, tracked
 from lit_crdp.experiment.trainers import new_trainer
 from lit_crdp.experiment.training import prepare, reach_for, train
 from lit_crdp.report import write_report
@@ -46,6 +47,9 @@ def fitted_run(config: Config, folder: RunFolder, before_work: Callable[[Run], N
         return run
     run = open_run(folder.path, hardware={key: config["trainer"][key] for key in HARDWARE}, trust=True)
     before_work(run)
+    with run.locked():
+        if run.is_main:
+            keep_stricter_mode(folder, Tracking(**config["wandb"]))
     return run
 
 
@@ -80,6 +84,7 @@ def _fit(
             return run
         check_same_settings(folder, config)
         folder.claim(config)
+        keep_stricter_mode(folder, setup.tracking)
         # A collapse ends the tracked run as failed.
         with suppress(Collapsed), tracked(setup.tracking, folder.path, config) as tracker:
             train(run, on_epoch=tracker.log_epoch)

@@ -1,11 +1,13 @@
 """From a Trainer's `accelerator`, `devices` and `num_nodes` to one rank for each device."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from lit_crdp.cluster import ranks
+from lit_crdp.cluster.cores import thread_share
 from lit_crdp.cluster.gpus import gpu_names
 from lit_crdp.errors import UserError, check_count
 
@@ -34,6 +36,9 @@ def take_devices(hardware: Mapping[str, Any]) -> None:
     elif len(devices) > 1:
         if _accelerator(hardware) != "cpu" and max(devices) >= (present := len(gpu_names())):
             raise UserError(f"devices asks for {max(devices) + 1} GPUs, and this machine shows {present}.")
+        for name, threads in thread_share(len(devices)).items():
+            os.environ[name] = threads
+            torch.set_num_threads(int(threads))
         ranks.start(len(devices))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from lit_crdp.experiment.config import Config, Setup, identity
 from lit_crdp.experiment.inputs import given_share, starting_tensors
-from lit_crdp.experiment.trainers import FIXED, new_trainer
+from lit_crdp.experiment.trainers import FIXED, default_precision
 from lit_crdp.runs import RunFolder
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ def in_force(config: Config, setup: Setup, folder: RunFolder) -> Config:
     config = with_clamp(config, setup, folder)
     trainer, stored = config["trainer"], identity(folder.config) if folder.config_path.exists() else {}
     if trainer["precision"] is None:
-        trainer["precision"] = stored["trainer.precision"] if stored else new_trainer(setup.trainer).precision
+        trainer["precision"] = stored["trainer.precision"] if stored else default_precision(setup.trainer)
     for name in (name for name, value in FIXED.items() if trainer[name] not in (value, None)):
         log.warning("trainer.%s stays %s: the package does that work.", name, str(FIXED[name]).lower())
     return config | {"trainer": trainer | FIXED, "wandb": asdict(setup.tracking.in_force())}

@@ -8,18 +8,27 @@ from pathlib import Path
 from typing import Any
 
 from lit_crdp.errors import RunFailure, UserError
-from lit_crdp.experiment.tracking import TRIAL_LOG, Tracker, Tracking, content_of, tracked
+from lit_crdp.experiment.tracking import MODES, TRIAL_LOG, Tracker, Tracking, content_of, tracked
 from lit_crdp.report import wandb_client
 from lit_crdp.report.folders import Paths, folders_meant_by
 from lit_crdp.report.wandb_client import RUN_RECORD
 from lit_crdp.report.wandb_preferences import require_online
-from lit_crdp.runs import RunFolder, SweepFolder, read_json
+from lit_crdp.runs import RunFolder, SweepFolder, config_text, read_json, write_text
 
 log = logging.getLogger(__name__)
 
 
 class _Failed(Exception):
     """Tells W&B that the run had failed."""
+
+
+def keep_stricter_mode(folder: RunFolder, asked: Tracking) -> None:
+    """Otherwise a later command would upload what this one withholds. Call it with the lock held."""
+    config = folder.config
+    if MODES.index(asked.mode) > MODES.index(max(config["wandb"]["mode"], "online", key=MODES.index)):
+        write_text(
+            folder.config_path, config_text(config | {"wandb": config["wandb"] | {"mode": asked.mode}})
+        )
 
 
 def log_new_results(folder: RunFolder) -> None:

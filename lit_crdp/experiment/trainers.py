@@ -49,16 +49,20 @@ class _SignalsLeftAlone(_SignalConnector):
 
 
 def new_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = (), stages: int = 1) -> Trainer:
-    """Trains on all ranks. Without a stated precision, in mixed bfloat16 where the hardware has it."""
+    """Trains on all ranks."""
     hardware, settings = settings, {**TRAINER_DEFAULTS, **settings, **own_device(settings)}
     if ranks.size > 1:
         settings["num_nodes"] = ranks.size
         if settings.get("strategy", "auto") in ("auto", "ddp"):
             settings["strategy"] = "ddp_find_unused_parameters_true" if stages > 1 else "ddp"
     if settings.get("precision") is None:
-        device = evaluating_trainer(hardware).strategy.root_device
-        settings["precision"] = "bf16-mixed" if native_precision(device) == "bfloat16" else None
+        settings["precision"] = default_precision(hardware)
     return _checked(settings | {"callbacks": [*as_list(settings.get("callbacks")), *callbacks]})
+
+
+def default_precision(hardware: Mapping[str, Any]) -> str:
+    device = evaluating_trainer(hardware).strategy.root_device
+    return "bf16-mixed" if native_precision(device) == "bfloat16" else "32-true"
 
 
 def evaluating_trainer(hardware: Mapping[str, Any], callbacks: Sequence[Callback] = ()) -> Trainer:

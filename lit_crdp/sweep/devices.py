@@ -1,8 +1,8 @@
 """How many workers a machine gets, and what each of them may see."""
 
-import os
 from collections.abc import Sequence
 
+from lit_crdp.cluster.cores import thread_share, usable_cores
 from lit_crdp.errors import check_count
 
 MOST_WORKERS = 256
@@ -14,12 +14,9 @@ def worker_environments(
 ) -> list[dict[str, str]]:
     """The variables that give each worker one of the named `gpus`, and its share of the cores."""
     check_count("--workers_per_gpu", per_gpu, at_most=MOST_WORKERS)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if workers is None:
-        workers = len(gpus) * per_gpu or max(1, cores // _CORES_FOR_CPU_WORKER)
+        workers = len(gpus) * per_gpu or max(1, usable_cores() // _CORES_FOR_CPU_WORKER)
     check_count("--workers", workers, at_most=MOST_WORKERS)
     devices = gpus or [""]
-    # A lone worker keeps the threads that `fit` would have, and so its rounding.
-    shares_cores = workers > 1 and "OMP_NUM_THREADS" not in os.environ
-    threads = {"OMP_NUM_THREADS": str(max(1, cores // workers))} if shares_cores else {}
+    threads = thread_share(workers)
     return [{"CUDA_VISIBLE_DEVICES": devices[index % len(devices)], **threads} for index in range(workers)]

@@ -6,11 +6,12 @@ import pytest
 import torch
 
 from lit_crdp.cli import main
-from lit_crdp.cluster import ranks
+from lit_crdp.cluster import cores, ranks
 from lit_crdp.cluster.gpus import keep_own_slice
 from lit_crdp.cluster.launch import Launch
 from lit_crdp.errors import UserError
 from lit_crdp.experiment.hardware import own_device, take_devices
+from lit_crdp.runs import RunFolder, config_text, write_json
 from tests import tiny
 
 
@@ -22,6 +23,7 @@ def machine(monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or ",".join(map(str, range(gpus))))
+        monkeypatch.setenv("OMP_NUM_THREADS", "1")
         monkeypatch.setattr(ranks, "launch", Launch(**launch))
         monkeypatch.setattr(ranks, "start", (started := []).append)
         return started
@@ -72,3 +74,22 @@ def test_devices_that_are_not_there_are_named(machine, launch, hardware, cause):
 def test_a_strategy_that_would_start_processes_of_its_own_is_refused(tmp_path, capsys):
     assert main(tiny.fit_arguments(tmp_path, trainer__strategy="ddp_spawn")) == 2
     assert "must not spawn or fork" in capsys.readouterr().err
+
+
+def test_ranks_of_one_machine_share_its_cores(machine, monkeypatch):
+    machine(0)
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setattr(cores, "usable_cores", lambda: 16)
+    monkeypatch.setattr(torch, "set_num_threads", (own := []).append)
+    take_devices({"devices": 4})
+    assert (own, os.environ["OMP_NUM_THREADS"]) == ([4], "4")
+
+
+def test_a_finished_run_is_read_without_its_devices(tiny_run, capsys):
+    folder = RunFolder(tiny_run)
+    config = folder.config
+    config["trainer"]["num_nodes"] = 2
+    write_json(folder.inputs_path, folder.inputs | {"config": config})
+    folder.config_path.write_text(config_text(config))
+    assert main(["fit", "--config", folder.config_path, "--run_dir", tiny_run]) == 0
+    assert "Certified accuracy" in capsys.readouterr().out

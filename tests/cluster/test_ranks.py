@@ -90,7 +90,15 @@ def test_a_rank_that_never_comes_is_named(job):
     assert said.startswith("Error: Rank 1 did not arrive") and status == 1
 
 
-STEP = {"JOB_ID": 7, "STEP_ID": 0, "PROCID": 5, "LOCALID": 1, "NTASKS": 8, "STEP_NUM_TASKS": 8, "STEP_NUM_NODES": 2}
+STEP = {
+    "JOB_ID": 7,
+    "STEP_ID": 0,
+    "PROCID": 5,
+    "LOCALID": 1,
+    "NTASKS": 8,
+    "STEP_NUM_TASKS": 8,
+    "STEP_NUM_NODES": 2,
+}
 
 
 @pytest.fixture

@@ -58,6 +58,7 @@ def test_certify_gives_the_same_rows_when_killed_and_resumed_on_two_ranks(tiny_r
 def test_two_ranks_train_one_model_on_different_noise_and_count_each_image_once(tmp_path, monkeypatch):
     monkeypatch.setenv("FIRST_BATCHES", str(tmp_path))
     settings = {"trainer__devices": 2, "certification__images": 7, "model__network": "tests.tiny.Telling"}
+    settings["trainer__strategy"] = "{class_path: DDPStrategy, init_args: {gradient_as_bucket_view: true}}"
     process = tiny.start(tiny.fit_arguments(tmp_path / "run", **settings), stdout=subprocess.PIPE)
     assert process.communicate(timeout=120)[0].count("Accuracy of the vote") == 1 and process.returncode == 0
     folder = RunFolder(tmp_path / "run")

@@ -148,6 +148,19 @@ def test_a_moved_evaluation_syncs_each_scale_with_its_attacks(wandb_server, move
     assert kinds == [{"attack", "bare"}, {"attack"}]
 
 
+def test_what_an_evaluation_withholds_is_not_uploaded_then_or_later(wandb_server, move):
+    write_folder()
+    torch.save(outside.nearest_mean(), "own.pt")
+    words = "evaluate --network tests.experiment.test_evaluate.nearest_mean --weights own.pt --data digits"
+    words += " --scale 0.25 --radii 0.25 --samples 200 --images 20 --attack_images 2 --run_dir run"
+    assert main([*words.split(), "--accelerator=cpu", "--attack=none"]) == 0 and wandb_server.received
+    wandb.teardown()
+    wandb_server.received = b""
+    assert main([*words.split(), "--accelerator=cpu", "--attack=fgsm", "--wandb.mode=disabled"]) == 0
+    assert main(["certify", "run", "--trust", "--accelerator=cpu", "--radii=0.1"]) == 0
+    assert not wandb_server.received
+
+
 def test_later_commands_reach_the_same_run_under_their_own_names(wandb_server, tiny_run):
     folder = logged(tiny_run, mode="online")
     (run,) = wandb_server.runs.values()
