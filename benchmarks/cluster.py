@@ -11,7 +11,10 @@ import shutil
 import signal
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from tests import tiny
 from tests.cluster.commands import ONE_TASK_A_NODE, attack, certify, fit, rows
@@ -70,7 +73,13 @@ class Campaign:
         return set(self.run.glob("evaluations/*/groups/*.csv")), epochs
 
     def seconds_until_gone(self):
+        """Of all the job's processes, srun included. Those that take long are named."""
         started = time.monotonic()
+        with suppress(AssertionError):
+            wait_for(lambda: not self.slurm.processes(), seconds=10)
+        for process in self.slurm.processes():
+            with suppress(psutil.Error):
+                print("Still there after 10 s:", *psutil.Process(process).cmdline()[:2])
         wait_for(lambda: not self.slurm.processes())
         return time.monotonic() - started
 

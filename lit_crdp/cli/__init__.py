@@ -51,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = _Command(sys.argv[1:] if arguments is None else [str(word) for word in arguments])
     try:
         with searching_here(), _messages_on_stderr():
-            return supervise(command.words, command.run, command.report)
+            return supervise(command.words, command.run, command.report, is_program=arguments is None)
     except SystemExit as stop:
         return int(stop.code or 0)
 

@@ -1,6 +1,7 @@
 """Run a command so that the first error or signal on any rank ends all of them, with one message."""
 
 import os
+import signal
 import socket
 import sys
 import time
@@ -11,11 +12,22 @@ from contextlib import ExitStack
 from lit_crdp.cluster.group import ranks
 from lit_crdp.cluster.stopping import EXPECTED_ERRORS, Ending, Stopping
 
+SECONDS_TO_EXIT = 25
 _SECONDS_FOR_THE_CAUSE = 0.5
 
 
-def supervise(words: Sequence[str], work: Callable[[], None], report: Callable[[Ending], None]) -> int:
-    """The exit status of `work`, which is the command `words`. One rank on each node reports an ending."""
+def supervise(
+    words: Sequence[str], work: Callable[[], None], report: Callable[[Ending], None], is_program: bool = False
+) -> int:
+    """The exit status of `work`, which is the command `words`. One rank on each node reports an ending.
+
+    `is_program` says that the process exits with the command, which Python's shutdown must then not hold up.
+    """
+
+    def begin_to_end(ending: Ending) -> None:
+        if is_program:
+            signal.alarm(SECONDS_TO_EXIT)  # its default action ends the process, whatever that is doing
+        ranks.tell(ending)
 
     def leave(ending: Ending) -> int:
         if ranks.launch.local_rank == 0:
@@ -25,7 +37,7 @@ def supervise(words: Sequence[str], work: Callable[[], None], report: Callable[[
             _exit_now(ending.status)  # closing their process group would wait for ranks that are gone
         return ending.status
 
-    stopping = Stopping(ranks.tell, on_overdue=lambda ending: _exit_now(leave(ending)))
+    stopping = Stopping(begin_to_end, on_overdue=lambda ending: _exit_now(leave(ending)))
     ranks.words, ranks.on_ending = words, stopping.interrupt
     with ExitStack() as stack:
         stack.enter_context(stopping.on_signals())

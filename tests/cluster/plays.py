@@ -1,13 +1,15 @@
 """What three ranks do in each case of test_ranks.py. Without torch, so that they start at once."""
 
+import atexit
 import ctypes
 import multiprocessing
 import os
 import signal
 import sys
 import time
+from functools import partial
 
-from lit_crdp.cluster import lines, ranks, stopping, supervise
+from lit_crdp.cluster import lines, ranks, stopping, supervise, supervision
 from lit_crdp.errors import UserError
 
 
@@ -19,6 +21,13 @@ def refusal():
     if ranks.rank == 2:
         raise UserError("No such file here.")
     time.sleep(600)
+
+
+def refusal_before_a_shutdown_that_hangs():
+    supervision.SECONDS_TO_EXIT = 3
+    atexit.register(time.sleep, 600)
+    ranks.wait_for_all("the refusal")
+    refusal()
 
 
 def early_exit():
@@ -67,4 +76,4 @@ def work():
 if __name__ == "__main__":
     stopping.SECONDS_TO_UNWIND = 3
     lines.SECONDS_TO_MEET = float(os.environ.get("PATIENCE", lines.SECONDS_TO_MEET))
-    sys.exit(supervise([], work, print))
+    sys.exit(supervise([], work, partial(print, flush=True), is_program=True))

@@ -69,6 +69,7 @@ def test_ranks_meet_in_any_order_and_pass_over_strangers(job):
     ("play", "message", "status"),
     [
         ("refusal", f"Error on rank 2 ({socket.gethostname()}): No such file here.", 2),
+        ("refusal_before_a_shutdown_that_hangs", "", -signal.SIGALRM),
         ("early_exit", "SystemExit", 1),
         ("signal_to_a_stuck_rank", "Stopped.", 128 + signal.SIGUSR1),
         ("other_settings", "Ranks 0 and 2 differ in their settings.", 2),
