@@ -3,12 +3,12 @@
 import os
 import secrets
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from lit_crdp.cluster.children import start_python
 from lit_crdp.cluster.gpus import keep_own_slice
 from lit_crdp.cluster.launch import Launch
 from lit_crdp.cluster.lines import Line, answer_all, meet, open_port
@@ -55,12 +55,8 @@ class Ranks:
         with open_port(self.launch.address) as door:
             self.launch = Launch(size=size, port=door.getsockname()[1], job=secrets.token_hex(8))
             for rank in range(1, size):
-                variables = (
-                    os.environ | self.launch.variables(rank) | {"PYTHONPATH": os.pathsep.join(sys.path)}
-                )
-                # -P: a file in the working directory must not take the place of a library.
-                command = [sys.executable, "-P", "-m", "lit_crdp", *self.words]
-                self._children.append(subprocess.Popen(command, env=variables))
+                variables = os.environ | self.launch.variables(rank)
+                self._children.append(start_python(["-m", "lit_crdp", *self.words], variables))
             self._listen(answer_all(self.launch, door))
 
     def gather(self, what: str, value: T) -> list[T]:

@@ -58,9 +58,8 @@ def own_device(hardware: Mapping[str, Any]) -> dict[str, Any]:
 def _accelerator(hardware: Mapping[str, Any]) -> str:
     if (named := hardware.get("accelerator", "auto")) != "auto":
         return named
-    return (
-        "cuda" if torch.cuda.is_available() else "cpu"
-    )  # Lightning would pick Apple's GPUs, which lack float64
+    # Lightning would pick Apple's GPUs, which lack float64.
+    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def _devices(hardware: Mapping[str, Any]) -> list[int]:

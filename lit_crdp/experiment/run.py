@@ -86,10 +86,9 @@ class Run:
     def evaluation(self, kind: str, settings: Mapping[str, Any]) -> Evaluation:
         """The folder for these settings, which the first rank makes."""
         ranks.require_same(f"the settings of {kind}", fingerprint(settings))
-        if self.is_main:
-            self.folder.evaluation(kind, settings)
+        made = self.folder.evaluation(kind, settings) if self.is_main else None
         ranks.wait_for_all("an evaluation's folder", self.folder.path)
-        return self.folder.evaluation(kind, settings)
+        return made or self.folder.evaluation(kind, settings)
 
     def evaluate(self, task: GroupedEvaluation) -> None:
         """Finish the task's evaluation on the run's devices, from wherever it stands."""

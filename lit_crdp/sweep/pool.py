@@ -7,12 +7,12 @@ import pickle
 import secrets
 import signal
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 
+from lit_crdp.cluster.children import start_python
 from lit_crdp.errors import RunFailure
 from lit_crdp.sweep.database import URL_VARIABLE
 from lit_crdp.sweep.study import SharedStudy, worker_of
@@ -31,10 +31,9 @@ class Process:
         inherited = {name: value for name, value in os.environ.items() if name != URL_VARIABLE}
         logs.mkdir(exist_ok=True)
         with self.log_path.open("wb") as output:
-            self.popen = subprocess.Popen(
-                # -P: a file in the working directory must not take the place of a library.
-                [sys.executable, "-u", "-P", "-m", "lit_crdp.sweep.worker", self.name],
-                env={**inherited, **variables, "PYTHONPATH": os.pathsep.join(sys.path)},
+            self.popen = start_python(
+                ["-u", "-m", "lit_crdp.sweep.worker", self.name],
+                {**inherited, **variables},
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
